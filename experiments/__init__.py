@@ -1,0 +1,1 @@
+"""Statistics and reports for experiments, and two models of sales concentration."""

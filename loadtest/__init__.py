@@ -1,0 +1,1 @@
+"""The synthetic catalog, simulated shoppers and benchmarks."""

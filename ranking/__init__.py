@@ -1,0 +1,1 @@
+"""Utility, diversification and metrics: arrays in, positions out, no I/O."""

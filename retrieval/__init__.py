@@ -1,0 +1,1 @@
+"""Catalog files, snapshots, indexes and filters."""

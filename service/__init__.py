@@ -1,0 +1,1 @@
+"""The engine, its jobs, its stores and its HTTP interface."""
