@@ -1,9 +1,12 @@
 """The `evenrank` command."""
 
+import importlib
+import pkgutil
 import sys
 
 import typer
 
+from evenrank import commands
 from retrieval.errors import InputError
 
 app = typer.Typer(
@@ -13,6 +16,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+for module in pkgutil.iter_modules(commands.__path__):
+    app.add_typer(importlib.import_module(f"{commands.__name__}.{module.name}").app)
 
 
 def main() -> None:
