@@ -1,0 +1,3 @@
+from numba import njit
+
+kernel = njit(cache=True, nogil=True)
