@@ -1,0 +1,122 @@
+"""What the text in a delimited file's column stands for: numbers, booleans, dates or lists.
+
+A reading is taken only if it fits every cell of the column, so each batch gets the same types.
+"""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+
+import polars as pl
+
+from retrieval.errors import InputError
+
+Reading = Callable[[pl.Series], pl.Series]  # null where a cell does not fit
+MISSING = ["", "nan", "na", "n/a", "#n/a", "null", "\\n"]
+
+WHOLE = r"(0|[1-9][0-9]{0,14})"  # no leading zero, and few enough digits for a float
+DAY_FIRST = ("%d/%m/%Y", "%d-%m-%Y", "%d.%m.%Y")
+MONTH_FIRST = ("%m/%d/%Y", "%m-%d-%Y")
+CLEAR_DATES = ("%Y-%m-%d", "%Y/%m/%d", "%d %B %Y", "%d-%B-%Y", "%B %d, %Y", "%B %d %Y")
+CLOCKS = ("T%H:%M:%S%.f", " %H:%M:%S%.f", "T%H:%M", " %H:%M", " %I:%M:%S %p", " %I:%M %p")
+
+
+def _where(text: pl.Series, pattern: str) -> pl.Series:
+    return text.set(~text.str.contains(f"^({pattern})$").fill_null(False), None)
+
+
+def _integers(text: pl.Series) -> pl.Series:
+    return _where(text, f"-?{WHOLE}").cast(pl.Int64)
+
+
+def _decimals(text: pl.Series, point: str, thousands: str) -> pl.Series:
+    whole = rf"({WHOLE}|[1-9][0-9]{{0,2}}([{thousands}][0-9]{{3}}){{1,4}})"
+    fraction = f"[{point}][0-9]+"
+    # 12E3 is more likely a code than a number, so an exponent needs a sign or a fraction.
+    pattern = rf"-?({whole}({fraction})?([eE][+-][0-9]+)?|{whole}?{fraction}([eE][+-]?[0-9]+)?|inf)"
+    digits = _where(text, pattern).str.replace_all(f"[{thousands}]", "")
+    return digits.str.replace(point, ".", literal=True).cast(pl.Float64)
+
+
+def _booleans(text: pl.Series) -> pl.Series:
+    return text.str.to_lowercase().replace_strict({"true": True, "false": False}, default=None)
+
+
+def _dates(text: pl.Series, layouts: tuple[str, ...]) -> pl.Series:
+    text = _where(text, r".*\b[12][0-9]{3}\b.*")  # or 1.2.3 would be a day in the year 3
+    days = [text.str.to_date(layout, strict=False) for layout in layouts]
+    return pl.select(pl.coalesce(days)).to_series()
+
+
+def _times(text: pl.Series, layouts: tuple[str, ...], zone: str = "") -> pl.Series:
+    text = _where(text, r".*\b[12][0-9]{3}\b.*:.*")
+    times = [text.str.to_datetime(day + clock + zone, strict=False) for day in layouts for clock in CLOCKS]
+    return pl.select(pl.coalesce(times)).to_series()
+
+
+def _lists(text: pl.Series, element: str, dtype: type[pl.DataType]) -> pl.Series:
+    return _where(text, rf"\[\s*({element}(\s*,\s*{element})*)?\s*\]").str.json_decode(pl.List(dtype))
+
+
+READINGS: dict[str, Reading] = {
+    "integers": _integers,
+    "decimal points": partial(_decimals, point=".", thousands=",\u00a0\u202f"),
+    "decimal commas": partial(_decimals, point=",", thousands=".\u00a0\u202f"),
+    "booleans": _booleans,
+    "dates": partial(_dates, layouts=CLEAR_DATES),
+    "day-first dates": partial(_dates, layouts=DAY_FIRST),
+    "month-first dates": partial(_dates, layouts=MONTH_FIRST),
+    "times": partial(_times, layouts=CLEAR_DATES),
+    "zoned times": partial(_times, layouts=CLEAR_DATES[:1], zone="%#z"),
+    "day-first times": partial(_times, layouts=DAY_FIRST),
+    "month-first times": partial(_times, layouts=MONTH_FIRST),
+    "lists of text": partial(
+        _lists, element=r'"([^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*"', dtype=pl.String
+    ),
+    "lists of integers": partial(_lists, element=f"-?{WHOLE}", dtype=pl.Int64),
+    "lists of decimals": partial(_lists, element=rf"-?{WHOLE}(\.[0-9]+)?", dtype=pl.Float64),
+}
+
+
+def without_missing(text: pl.Series) -> pl.Series:
+    text = text.str.strip_chars()
+    return text.set(text.str.to_lowercase().is_in(MISSING).fill_null(False), None)
+
+
+def infer_readings(frames: Iterable[pl.DataFrame], headers: list[str]) -> dict[str, Reading]:
+    """The reading of each column that is not plain text."""
+    fitting = {header: list(READINGS) for header in headers}
+    examples: dict[str, pl.Series] = {}
+    for frame in frames:
+        for header in list(fitting):
+            cells = without_missing(frame[header].unique(maintain_order=True)).drop_nulls()
+            if len(cells):
+                examples.setdefault(header, cells.head(1000))
+                fitting[header] = [name for name in fitting[header] if _fits(READINGS[name], cells)]
+            if not fitting[header]:
+                del fitting[header]
+        if not fitting:
+            break
+    return {
+        header: _choose(header, names, examples[header])
+        for header, names in fitting.items()
+        if header in examples
+    }
+
+
+def _fits(reading: Reading, cells: pl.Series) -> bool:
+    return not reading(cells.head(1)).has_nulls() and not reading(cells).has_nulls()
+
+
+def _choose(header: str, names: list[str], cells: pl.Series) -> Reading:
+    first, last = READINGS[names[0]](cells), READINGS[names[-1]](cells)
+    if names[0].startswith("day-first") and (first != last).any():
+        raise InputError(
+            f"the column {header!r} has dates such as {cells.filter(first != last)[0]!r} that could be "
+            "day-first or month-first; write them as YYYY-MM-DD"
+        )
+    if names[0] == "decimal points" and len(names) > 1 and cells.str.contains(",", literal=True).any():
+        raise InputError(
+            f"the column {header!r} has numbers such as {cells.filter(first != last)[0]!r} whose comma could "
+            "mark decimals or thousands; write them with a decimal point and no thousands separator"
+        )
+    return READINGS[names[0]]

@@ -1,0 +1,119 @@
+"""CSV and TSV files as people save them: any usual separator, a title above the header, empty rows."""
+
+import csv
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from statistics import mode
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pyarrow.csv as arrow_csv
+
+from retrieval.errors import InputError
+from retrieval.reading.formats import BATCH_BYTES, ROW, BadRowHandler, header_key
+
+SEPARATORS = ",\t;|"
+SAMPLE_LINES = 60
+SAMPLE_LINE_LENGTH = 100_000  # under the csv module's limit for a cell
+
+
+@dataclass(frozen=True)
+class Header:
+    separator: str
+    line: int  # from 0
+    cells: list[str]
+
+
+class DelimitedFile:
+    rows: int | None = None
+
+    def __init__(self, path: Path, known_headers: Collection[str]) -> None:
+        self._path = path
+        with path.open(encoding="utf-8-sig") as file:
+            lines = list(islice(file, SAMPLE_LINES))
+        if any("\0" in line for line in lines[:1]):
+            raise UnicodeError
+        header = _find_header(lines, {header_key(name) for name in known_headers})
+        if header is None:
+            raise InputError(f"{path} is empty; it needs a header and at least one row")
+        self._header = header
+        self.headers = [cell.strip() or f"column_{at}" for at, cell in enumerate(header.cells, 1)]
+
+    def frames(self, on_bad_row: BadRowHandler) -> Iterator[pl.DataFrame]:
+        """Rows have the numbers that a spreadsheet shows."""
+        too_long: list[arrow_csv.InvalidRow] = []
+
+        def set_aside(row: arrow_csv.InvalidRow) -> str:
+            too_long.append(row)
+            return "skip"
+
+        next_row = self._header.line + 1
+        with self._open(set_aside) as reader:
+            for batch in reader:
+                span = np.arange(next_row, next_row + batch.num_rows + len(too_long), dtype=np.uint32)
+                numbers = np.setdiff1d(span, [row.number for row in too_long])[: batch.num_rows]
+                next_row = int(numbers[-1]) + 1 if len(numbers) else next_row
+                while too_long and too_long[0].number < next_row:
+                    self._report(too_long.pop(0), on_bad_row)
+                frame = pl.DataFrame(batch).with_columns(pl.Series(ROW, numbers))
+                filled = pl.any_horizontal(pl.exclude(ROW).str.contains(r"\S"))
+                yield frame.filter(filled, pl.col(ROW) > self._header.line + 1)
+        for row in too_long:
+            self._report(row, on_bad_row)
+
+    def _open(self, set_aside: object) -> arrow_csv.CSVStreamingReader:
+        return arrow_csv.open_csv(
+            self._path,
+            arrow_csv.ReadOptions(
+                column_names=self.headers,
+                skip_rows=self._header.line,
+                block_size=BATCH_BYTES // 2,
+                use_threads=False,  # or bad rows come without their numbers
+            ),
+            arrow_csv.ParseOptions(
+                delimiter=self._header.separator,
+                newlines_in_values=True,
+                ignore_empty_lines=False,
+                pad_short_rows=True,
+                invalid_row_handler=set_aside,
+            ),
+            arrow_csv.ConvertOptions(
+                column_types=dict.fromkeys(self.headers, pa.large_string()),
+                null_values=[""],
+                strings_can_be_null=True,
+            ),
+        )
+
+    def _report(self, row: arrow_csv.InvalidRow, on_bad_row: BadRowHandler) -> None:
+        if row.text.replace(self._header.separator, "").strip():
+            on_bad_row(
+                row.number,
+                f"{row.actual_columns} cells under {row.expected_columns} headers; "
+                f"put double quotes around a value that holds {self._header.separator!r}",
+            )
+
+
+def _find_header(lines: list[str], known: set[str]) -> Header | None:
+    """The line with most known names; failing that, the first that is as wide as the rows below it."""
+    best: tuple[tuple[int, bool, int, int], Header] | None = None
+    for separator in SEPARATORS:
+        rows = [_cells(line, separator) for line in lines]
+        for at, cells in enumerate(rows):
+            names = [cell for cell in cells if cell.strip()]
+            if not names:
+                continue
+            widths = [len(row) for row in rows[at + 1 :] if any(row)] or [0]
+            spans_table = len(cells) >= mode(widths) > 1 and len(names) > max(1, mode(widths) // 2)
+            rank = (len(known.intersection(map(header_key, names[:500]))), spans_table, -at, len(names))
+            if best is None or rank > best[0]:
+                best = rank, Header(separator, at, cells)
+    return best[1] if best else None
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    return next(
+        csv.reader([line[:SAMPLE_LINE_LENGTH].rstrip("\n")], delimiter=separator, skipinitialspace=True)
+    )

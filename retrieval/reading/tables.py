@@ -1,0 +1,70 @@
+"""A Parquet, CSV, TSV or JSON Lines file as a stream of frames."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import polars as pl
+import pyarrow as pa
+
+from retrieval.errors import InputError
+from retrieval.reading.delimited import DelimitedFile
+from retrieval.reading.formats import BATCH_ROWS, ROW, BadRowHandler, format_of
+from retrieval.reading.jsonlines import JsonLinesFile
+from retrieval.reading.parquet import ParquetFile
+
+
+def table_batches(path: Path, known_headers: Collection[str] = ()) -> Iterator[pl.DataFrame]:
+    """Frames with one schema, without empty rows. Delimited files give text, with null for an empty cell.
+
+    `known_headers` helps to tell the header from a title above it.
+    """
+    return (frame.drop(ROW) for frame in Table(path, known_headers).batches())
+
+
+class Table:
+    """A table that can be read more than once. Its frames carry each row's number in the column ROW."""
+
+    def __init__(self, path: Path, known_headers: Collection[str] = ()) -> None:
+        if not path.exists():
+            raise InputError(f"there is no file {path}; check the path")
+        if not path.is_file():
+            raise InputError(f"{path} is not a file; name a .parquet, .csv, .tsv or .jsonl file")
+        self.path = path
+        self.format = format_of(path)
+        self._source: ParquetFile | JsonLinesFile | DelimitedFile
+        with self._explaining_errors():
+            if self.format == "parquet":
+                self._source = ParquetFile(path)
+            elif self.format == "jsonl":
+                self._source = JsonLinesFile(path)
+            else:
+                self._source = DelimitedFile(path, known_headers)
+        self.is_text = isinstance(self._source, DelimitedFile)
+        self.rows: int | None = self._source.rows
+        self.headers = [header.strip() for header in self._source.headers]
+        if len(set(self.headers)) < len(self.headers):
+            repeated = next(header for header in self.headers if self.headers.count(header) > 1)
+            raise InputError(f"{path} has two columns named {repeated!r}; rename or remove one")
+
+    def batches(self, on_bad_row: BadRowHandler | None = None) -> Iterator[pl.DataFrame]:
+        """A row that cannot be split into cells is an error, unless `on_bad_row` takes it."""
+        names = dict(zip(self._source.headers, self.headers, strict=True))
+        with self._explaining_errors():
+            for frame in self._source.frames(on_bad_row or self.refuse_row):
+                yield from frame.rename(names).iter_slices(BATCH_ROWS)
+
+    def refuse_row(self, row: int, problem: str) -> None:
+        raise InputError(f"{self.path}, row {row}: {problem}")
+
+    @contextmanager
+    def _explaining_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (UnicodeError, pa.ArrowException, pl.exceptions.PolarsError, OSError) as error:
+            if isinstance(error, UnicodeError) or "invalid UTF8" in str(error):
+                raise InputError(f"{self.path} is not UTF-8 text; save it with that encoding") from error
+            raise InputError(
+                f"cannot read {self.path} as {self.format} ({str(error).strip()[:200]}); "
+                "check that the file is complete and that its extension names its format"
+            ) from error

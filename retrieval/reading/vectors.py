@@ -1,0 +1,120 @@
+"""Vectors from lists, from lists written as text, from numbered columns or from a .npy file."""
+
+from pathlib import Path
+from statistics import mode
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from retrieval.errors import InputError
+from retrieval.items import MAX_DIMENSIONS, unit_vectors
+
+Problems = dict[int, str]  # what is wrong, by position in the batch
+NUMPY_WRAPPING = r"(np\.float\d+|array|tensor)\(|,\s*dtype=[\w.]+|\)"
+
+
+class VectorReader:
+    """Gives each batch's unit vectors. The first batch's most common length is the catalog's dimension."""
+
+    def __init__(self, columns: list[str], npy: Path | None) -> None:
+        self._columns = columns
+        self._npy = npy
+        self._matrix = None if npy is None else _open_npy(npy)
+        self._rows_read = 0
+        self._dimension = 0
+
+    def read(self, frame: pl.DataFrame) -> tuple[NDArray[np.float32], Problems]:
+        problems: Problems = {}
+        start, self._rows_read = self._rows_read, self._rows_read + frame.height
+        if self._matrix is not None:
+            raw = np.asarray(self._matrix[start : self._rows_read])
+            if len(raw) < frame.height:
+                self.check_count("more")
+        elif len(self._columns) > 1:
+            raw = pl.DataFrame([_numbers(frame[name]) for name in self._columns]).to_numpy(order="c")
+        else:
+            raw, problems = self._from_lists(frame[self._columns[0]])
+        if raw.shape[1] > MAX_DIMENSIONS:
+            raise InputError(f"vectors of {raw.shape[1]} dimensions are over the limit of {MAX_DIMENSIONS}")
+        vectors, usable = unit_vectors(raw)
+        for at in np.flatnonzero(~usable).tolist():
+            fault = "holds NaN, infinity or something that is not a number" if raw[at].any() else "is zero"
+            problems.setdefault(at, f"the vector {fault}")
+        return vectors, problems
+
+    def check_count(self, table_rows: str | None = None) -> None:
+        if self._matrix is not None and len(self._matrix) != self._rows_read:
+            raise InputError(
+                f"{self._npy} has {len(self._matrix)} vectors and the table has "
+                f"{table_rows or self._rows_read} rows; they must match row for row"
+            )
+
+    def _from_lists(self, column: pl.Series) -> tuple[NDArray[Any], Problems]:
+        lists = _as_lists(column)
+        lengths = lists.list.len().fill_null(0).to_numpy()
+        if not self._dimension and (lengths > 1).any():
+            self._dimension = mode(lengths[lengths > 1].tolist())
+        dimension = self._dimension or 2
+        fits = lengths == dimension
+        values = lists.filter(pl.Series(fits)).explode(empty_as_null=False)
+        raw = _numbers(values).to_numpy().reshape(-1, dimension)
+        if not fits.all():
+            padded = np.zeros((len(fits), dimension), raw.dtype)
+            padded[fits] = raw
+            raw = padded
+        problems = {at: self._length_problem(int(lengths[at])) for at in np.flatnonzero(~fits).tolist()}
+        if column.dtype == pl.String:
+            shortened = column.str.contains("...", literal=True).arg_true()
+            problems |= dict.fromkeys(shortened, "the vector was shortened with '...' when it was saved")
+        return raw, problems
+
+    def _length_problem(self, length: int) -> str:
+        if length == 0:
+            return "the vector is missing"
+        if not self._dimension:
+            return "the vector is not a list of two or more numbers, such as [0.1, 0.2]"
+        return f"the vector has length {length} where the others have {self._dimension}"
+
+
+def _as_lists(column: pl.Series) -> pl.Series:
+    if isinstance(column.dtype, pl.Array):
+        return column.arr.to_list()
+    if isinstance(column.dtype, pl.List):
+        return column
+    text = column.cast(pl.String, strict=False)
+    if text.str.contains(")", literal=True).any():
+        text = text.str.replace_all(NUMPY_WRAPPING, "")
+    text = text.str.strip_chars("[]{}( \t\r\n").replace("", None)
+    has_commas = text.str.contains(",", literal=True).fill_null(True)
+    if not has_commas.all():
+        text = text.zip_with(has_commas, text.str.replace_all(r"\s*[;|]\s*|\s+", ","))
+    return text.str.split(",")
+
+
+def _numbers(values: pl.Series) -> pl.Series:
+    """Floats, with null for anything that is not a number."""
+    if values.dtype in (pl.Float32, pl.Float64):
+        return values
+    if values.dtype.is_nested():
+        raise InputError(f"the column {values.name!r} holds nested lists; give each item one flat vector")
+    if values.dtype != pl.String:
+        return values.cast(pl.Float64, strict=False)
+    numbers = values.str.strip_chars().cast(pl.Float64, strict=False)
+    if numbers.has_nulls():  # a spreadsheet's decimal commas
+        return values.str.strip_chars().str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
+    return numbers
+
+
+def _open_npy(path: Path) -> NDArray[Any]:
+    try:
+        matrix: NDArray[Any] = np.lib.format.open_memmap(path, mode="r")
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot read --vectors {path} ({error}); save a matrix with numpy.save") from error
+    if matrix.ndim != 2 or matrix.shape[1] < 2 or matrix.dtype.kind not in "fiu":
+        raise InputError(
+            f"--vectors {path} holds {matrix.dtype} in the shape {matrix.shape}; "
+            "it needs a row of two or more numbers for each item"
+        )
+    return matrix
