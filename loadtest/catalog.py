@@ -75,8 +75,8 @@ def _scatter(rng: np.random.Generator, count: int, dim: int, length: float) -> F
 
 
 def _draw_topics(rng: np.random.Generator, items: int, dim: int) -> Topics:
-    # Topics grow in number and in size: 100 items each in a catalog of 2,000, and 500 in one of 100,000.
-    count = max(len(wardrobe.GARMENTS), round(0.22 * items**0.59))
+    # Topics grow in number and in size: 125 items each in a catalog of 2,000, and 1,000 in one of 100,000.
+    count = max(len(wardrobe.GARMENTS), round(0.45 * items**0.47))
     families = max(len(wardrobe.GARMENTS), round((count * len(wardrobe.GARMENTS)) ** 0.5))
     family = np.arange(count) % families
     category = family % len(wardrobe.GARMENTS)
@@ -102,7 +102,7 @@ def _draw_topics(rng: np.random.Generator, items: int, dim: int) -> Topics:
 def _tone_points(dim: int) -> Floats:
     """Adjacent ranges lie closer together than distant ones. No person lies at the origin."""
     steps = np.arange(len(FOUR_RANGES))
-    variances, axes = np.linalg.eigh(0.4 ** np.abs(steps[:, None] - steps))
+    variances, axes = np.linalg.eigh(0.55 ** np.abs(steps[:, None] - steps))
     points = (axes * np.sqrt(variances))[:, :dim] * TONE_LENGTH
     return np.vstack([points, np.zeros(dim)]).astype(np.float32)
 
