@@ -30,7 +30,7 @@ def _as_json_values(column: pl.Series) -> pl.Series:
     return pl.select(pl.when(lists.list.len() > 0).then(lists)).to_series()
 
 
-def _scalar(value: pl.Expr, dtype: pl.DataType | type[pl.DataType]) -> pl.Expr:
+def _scalar(value: pl.Expr, dtype: pl.DataType | pl.datatypes.DataTypeClass) -> pl.Expr:
     """Text, a finite number, a boolean or null."""
     if dtype.is_integer() or dtype == pl.Boolean:
         return value

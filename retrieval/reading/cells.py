@@ -1,14 +1,9 @@
-"""What the text in a delimited file's column stands for: numbers, booleans, dates or lists.
+"""The ways to read a column of text: as numbers, booleans, dates or lists."""
 
-A reading is taken only if it fits every cell of the column, so each batch gets the same types.
-"""
-
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 
 import polars as pl
-
-from retrieval.errors import InputError
 
 Reading = Callable[[pl.Series], pl.Series]  # null where a cell does not fit
 MISSING = ["", "nan", "na", "n/a", "#n/a", "null", "\\n"]
@@ -82,41 +77,7 @@ def without_missing(text: pl.Series) -> pl.Series:
     return text.set(text.str.to_lowercase().is_in(MISSING).fill_null(False), None)
 
 
-def infer_readings(frames: Iterable[pl.DataFrame], headers: list[str]) -> dict[str, Reading]:
-    """The reading of each column that is not plain text."""
-    fitting = {header: list(READINGS) for header in headers}
-    examples: dict[str, pl.Series] = {}
-    for frame in frames:
-        for header in list(fitting):
-            cells = without_missing(frame[header].unique(maintain_order=True)).drop_nulls()
-            if len(cells):
-                examples.setdefault(header, cells.head(1000))
-                fitting[header] = [name for name in fitting[header] if _fits(READINGS[name], cells)]
-            if not fitting[header]:
-                del fitting[header]
-        if not fitting:
-            break
-    return {
-        header: _choose(header, names, examples[header])
-        for header, names in fitting.items()
-        if header in examples
-    }
-
-
-def _fits(reading: Reading, cells: pl.Series) -> bool:
-    return not reading(cells.head(1)).has_nulls() and not reading(cells).has_nulls()
-
-
-def _choose(header: str, names: list[str], cells: pl.Series) -> Reading:
-    first, last = READINGS[names[0]](cells), READINGS[names[-1]](cells)
-    if names[0].startswith("day-first") and (first != last).any():
-        raise InputError(
-            f"the column {header!r} has dates such as {cells.filter(first != last)[0]!r} that could be "
-            "day-first or month-first; write them as YYYY-MM-DD"
-        )
-    if names[0] == "decimal points" and len(names) > 1 and cells.str.contains(",", literal=True).any():
-        raise InputError(
-            f"the column {header!r} has numbers such as {cells.filter(first != last)[0]!r} whose comma could "
-            "mark decimals or thousands; write them with a decimal point and no thousands separator"
-        )
-    return READINGS[names[0]]
+def read_cells(text: pl.Series, reading: Reading | None) -> pl.Series:
+    if reading is None:  # among words, NA may well be North America
+        return text.str.strip_chars().replace(["NaN", "nan"], None)
+    return reading(without_missing(text)).alias(text.name)

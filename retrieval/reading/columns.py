@@ -11,7 +11,8 @@ from retrieval.items import MAX_ATTRIBUTES
 from retrieval.reading.formats import header_key
 from retrieval.reading.options import ReadOptions
 
-SHOWN_NAMES = ("title", "image_url", "color", "created_at")  # attributes that the product itself reads
+ALWAYS_TEXT = ("title", "image_url", "color")
+SHOWN_NAMES = (*ALWAYS_TEXT, "created_at")  # attributes that the product itself reads
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Role:
     def find(self, headers: Sequence[str], chosen: str | None = None) -> str | None:
         if chosen is not None:
             return named_column(headers, chosen, self.flag)
-        fits = _matching(headers, self.names[:1]) or _matching(headers, self.names)
+        fits = matching(headers, self.names[:1]) or matching(headers, self.names)
         if len(fits) > 1:
             raise InputError(f"the {self.names[0]} could be any of {listed(fits)}; pick one with {self.flag}")
         return fits[0] if fits else None
@@ -72,7 +73,7 @@ def choose_columns(headers: Sequence[str], options: ReadOptions) -> Columns:
 
 
 def named_column(headers: Sequence[str], name: str, flag: str) -> str:
-    fits = [name] if name in headers else _matching(headers, [name])
+    fits = [name] if name in headers else matching(headers, [name])
     if len(fits) != 1:
         raise InputError(f"{flag} {name!r} names no single column; choose from {listed(fits or headers)}")
     return fits[0]
@@ -86,7 +87,7 @@ def vector_columns(headers: Sequence[str]) -> dict[str, list[str]]:
         for stem, run in _numbered(headers).items()
         if header_key(stem) in usual or (header_key(stem) in NUMBERED_STEMS and len(run) >= 8)
     }
-    return numbered | {header: [header] for header in _matching(headers, EMBEDDING.names)}
+    return numbered | {header: [header] for header in matching(headers, EMBEDDING.names)}
 
 
 def listed(headers: Sequence[str], most: int = 20) -> str:
@@ -129,7 +130,7 @@ def _without_gaps(run: list[str]) -> list[str]:
     return run
 
 
-def _matching(headers: Sequence[str], names: Sequence[str]) -> list[str]:
+def matching(headers: Sequence[str], names: Sequence[str]) -> list[str]:
     keys = {header_key(name) for name in names}
     return [header for header in headers if header_key(header) in keys]
 

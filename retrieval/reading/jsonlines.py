@@ -103,7 +103,7 @@ def _kind(value: Any) -> type:
 
 def _arrow_type(kinds: set[type]) -> pa.DataType | None:
     """The type that holds all of these kinds unchanged, if one does."""
-    options = [
+    options: list[tuple[set[type], pa.DataType]] = [
         ({str}, pa.large_string()),
         ({bool}, pa.bool_()),
         ({int}, pa.int64()),

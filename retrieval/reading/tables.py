@@ -15,7 +15,7 @@ from retrieval.reading.parquet import ParquetFile
 
 
 def table_batches(path: Path, known_headers: Collection[str] = ()) -> Iterator[pl.DataFrame]:
-    """Frames with one schema, without empty rows. Delimited files give text, with null for an empty cell.
+    """Frames with one schema. Delimited files give text, with null for an empty cell and no empty rows.
 
     `known_headers` helps to tell the header from a title above it.
     """

@@ -22,16 +22,16 @@ class VectorReader:
         self._columns = columns
         self._npy = npy
         self._matrix = None if npy is None else _open_npy(npy)
-        self._rows_read = 0
+        self.rows_read = 0
         self._dimension = 0
 
     def read(self, frame: pl.DataFrame) -> tuple[NDArray[np.float32], Problems]:
         problems: Problems = {}
-        start, self._rows_read = self._rows_read, self._rows_read + frame.height
+        start, self.rows_read = self.rows_read, self.rows_read + frame.height
         if self._matrix is not None:
-            raw = np.asarray(self._matrix[start : self._rows_read])
+            raw = np.asarray(self._matrix[start : self.rows_read])
             if len(raw) < frame.height:
-                self.check_count("more")
+                raise self._mismatch(self._matrix, f"at least {self.rows_read:,}")
         elif len(self._columns) > 1:
             raw = pl.DataFrame([_numbers(frame[name]) for name in self._columns]).to_numpy(order="c")
         else:
@@ -44,12 +44,15 @@ class VectorReader:
             problems.setdefault(at, f"the vector {fault}")
         return vectors, problems
 
-    def check_count(self, table_rows: str | None = None) -> None:
-        if self._matrix is not None and len(self._matrix) != self._rows_read:
-            raise InputError(
-                f"{self._npy} has {len(self._matrix)} vectors and the table has "
-                f"{table_rows or self._rows_read} rows; they must match row for row"
-            )
+    def check_count(self, table_rows: int) -> None:
+        if self._matrix is not None and len(self._matrix) != table_rows:
+            raise self._mismatch(self._matrix, f"{table_rows:,}")
+
+    def _mismatch(self, matrix: NDArray[Any], table_rows: str) -> InputError:
+        return InputError(
+            f"{self._npy} has {len(matrix):,} vectors and the table has {table_rows} rows; "
+            "they must match row for row"
+        )
 
     def _from_lists(self, column: pl.Series) -> tuple[NDArray[Any], Problems]:
         lists = _as_lists(column)

@@ -1,0 +1,92 @@
+"""Which reading each column of text gets: one that fits every cell, so that all batches agree."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import polars as pl
+
+from retrieval.errors import InputError
+from retrieval.reading.cells import READINGS, Reading, without_missing
+
+# Readings that can both fit a cell and disagree about it.
+RIVALS = (
+    ("decimal points", "decimal commas"),
+    ("day-first dates", "month-first dates"),
+    ("day-first times", "month-first times"),
+)
+LIKE_AN_AMOUNT = r"^[$€£¥]?\s?-?\d[\d.,]*\s?[€%]?$"
+
+
+@dataclass(frozen=True)
+class Inference:
+    readings: dict[str, Reading]  # of the columns that are not plain text
+    notes: list[str]  # on columns that stay text though a user may expect numbers
+
+
+class _Column:
+    def __init__(self, header: str) -> None:
+        self.header = header
+        self.fitting = list(READINGS)
+        self.has_values = False
+        self.disputed: str | None = None  # a cell on which rival readings disagree
+        self.note: str | None = None
+
+    def see(self, text: pl.Series) -> None:
+        cells = without_missing(text.unique(maintain_order=True)).drop_nulls()
+        if not len(cells):
+            return
+        was_numeric = self.has_values and "decimal points" in self.fitting
+        self.has_values = True
+        # Most readings fail on the first cell, which spares them the rest.
+        hopeful = [name for name in self.fitting if not READINGS[name](cells.head(1)).has_nulls()]
+        values = {name: READINGS[name](cells) for name in hopeful}
+        self.fitting = [name for name in hopeful if not values[name].has_nulls()]
+        for one, other in RIVALS:
+            if self.disputed is None and {one, other} <= set(self.fitting):
+                self.disputed = next(iter(cells.filter(values[one] != values[other])), None)
+        if not self.fitting and (was_numeric or 2 * cells.str.contains(LIKE_AN_AMOUNT).sum() > len(cells)):
+            self._explain(cells)
+
+    def _explain(self, cells: pl.Series) -> None:
+        misfit = cells.filter(READINGS["decimal points"](cells).is_null()).append(cells.head(1))[0]
+        if not (misfit.isascii() and misfit.isdigit()):  # a code such as 0042 is meant as text
+            self.note = f"the column {self.header!r} is read as text, not numbers, because of {misfit[:40]!r}"
+
+    def settled(self) -> str | None:
+        """The one reading that this column allows."""
+        return self.fitting[0] if len(self.fitting) == 1 else None
+
+    def choose(self, file_habits: set[str]) -> Reading:
+        if self.disputed is None or self.settled():
+            return READINGS[self.fitting[0]]
+        like_the_rest = [name for name in self.fitting if _habit(name) in file_habits]
+        if len(like_the_rest) == 1:
+            return READINGS[like_the_rest[0]]
+        if self.fitting[0].startswith("day-first"):
+            doubt = "could be day-first or month-first; write dates as YYYY-MM-DD"
+        elif "," in self.disputed:
+            doubt = "could have a decimal comma or a thousands comma; write numbers as 1200 or 1.2"
+        else:
+            return READINGS["decimal points"]
+        raise InputError(f"{self.disputed!r} in the column {self.header!r} {doubt}")
+
+
+def infer_readings(frames: Iterable[pl.DataFrame], headers: list[str]) -> Inference:
+    """An ambiguous column, such as one of 1.200 or 01/02/2024, follows the file's other columns."""
+    columns = [_Column(header) for header in headers]
+    for frame in frames if columns else ():
+        for column in columns:
+            if column.fitting:
+                column.see(frame[column.header])
+        if not any(column.fitting for column in columns):
+            break
+    typed = [column for column in columns if column.fitting and column.has_values]
+    habits = {_habit(name) for column in typed if (name := column.settled())}
+    return Inference(
+        {column.header: column.choose(habits) for column in typed},
+        [column.note for column in columns if column.note],
+    )
+
+
+def _habit(reading: str) -> str:
+    return reading.removesuffix(" dates").removesuffix(" times")
