@@ -9,6 +9,7 @@ Reading = Callable[[pl.Series], pl.Series]  # null where a cell does not fit
 MISSING = ["", "nan", "na", "n/a", "#n/a", "null", "\\n"]
 
 WHOLE = r"(0|[1-9][0-9]{0,14})"  # no leading zero, and few enough digits for a float
+JSON_TEXT = r'"([^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*"'
 DAY_FIRST = ("%d/%m/%Y", "%d-%m-%Y", "%d.%m.%Y")
 MONTH_FIRST = ("%m/%d/%Y", "%m-%d-%Y")
 CLEAR_DATES = ("%Y-%m-%d", "%Y/%m/%d", "%d %B %Y", "%d-%B-%Y", "%B %d, %Y", "%B %d %Y")
@@ -52,6 +53,12 @@ def _lists(text: pl.Series, element: str, dtype: type[pl.DataType]) -> pl.Series
     return _where(text, rf"\[\s*({element}(\s*,\s*{element})*)?\s*\]").str.json_decode(pl.List(dtype))
 
 
+def _python_lists(text: pl.Series) -> pl.Series:
+    """As pandas saves a list of plain words."""
+    words = _where(text, r'[^"\\]*').str.replace_all("'", '"', literal=True)
+    return _lists(words, JSON_TEXT, pl.String)
+
+
 READINGS: dict[str, Reading] = {
     "integers": _integers,
     "decimal points": partial(_decimals, point=".", thousands=",\u00a0\u202f"),
@@ -64,9 +71,8 @@ READINGS: dict[str, Reading] = {
     "zoned times": partial(_times, layouts=CLEAR_DATES[:1], zone="%#z"),
     "day-first times": partial(_times, layouts=DAY_FIRST),
     "month-first times": partial(_times, layouts=MONTH_FIRST),
-    "lists of text": partial(
-        _lists, element=r'"([^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*"', dtype=pl.String
-    ),
+    "lists of text": partial(_lists, element=JSON_TEXT, dtype=pl.String),
+    "Python lists of text": _python_lists,
     "lists of integers": partial(_lists, element=f"-?{WHOLE}", dtype=pl.Int64),
     "lists of decimals": partial(_lists, element=rf"-?{WHOLE}(\.[0-9]+)?", dtype=pl.Float64),
 }
