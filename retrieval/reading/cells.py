@@ -17,7 +17,7 @@ CLOCKS = ("T%H:%M:%S%.f", " %H:%M:%S%.f", "T%H:%M", " %H:%M", " %I:%M:%S %p", " 
 
 
 def _where(text: pl.Series, pattern: str) -> pl.Series:
-    return text.set(~text.str.contains(f"^({pattern})$").fill_null(False), None)
+    return text.set(~text.str.contains(f"^({pattern})$").fill_null(False), None).alias("cell")
 
 
 def _integers(text: pl.Series) -> pl.Series:

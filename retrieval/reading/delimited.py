@@ -40,7 +40,8 @@ class DelimitedFile:
         if header is None:
             raise InputError(f"{path} is empty; it needs a header and at least one row")
         self._header = header
-        self.headers = [cell.strip() or f"column_{at}" for at, cell in enumerate(header.cells, 1)]
+        self.headers = header.cells
+        self._names = [str(at) for at in range(len(header.cells))]  # headers may be empty, or repeat
 
     def frames(self, on_bad_row: BadRowHandler) -> Iterator[pl.DataFrame]:
         """Rows have the numbers that a spreadsheet shows."""
@@ -58,7 +59,7 @@ class DelimitedFile:
                 next_row = int(numbers[-1]) + 1 if len(numbers) else next_row
                 while too_long and too_long[0].number < next_row:
                     self._report(too_long.pop(0), on_bad_row)
-                frame = pl.DataFrame(batch).with_columns(pl.Series(ROW, numbers))
+                frame = pl.DataFrame(batch).insert_column(0, pl.Series(ROW, numbers))
                 filled = pl.any_horizontal(pl.exclude(ROW).str.contains(r"\S"))
                 yield frame.filter(filled, pl.col(ROW) > self._header.line + 1)
         for row in too_long:
@@ -68,7 +69,7 @@ class DelimitedFile:
         return arrow_csv.open_csv(
             self._path,
             arrow_csv.ReadOptions(
-                column_names=self.headers,
+                column_names=self._names,
                 skip_rows=self._header.line,
                 block_size=BATCH_BYTES // 2,
                 use_threads=False,  # or bad rows come without their numbers
@@ -81,7 +82,7 @@ class DelimitedFile:
                 invalid_row_handler=set_aside,
             ),
             arrow_csv.ConvertOptions(
-                column_types=dict.fromkeys(self.headers, pa.large_string()),
+                column_types=dict.fromkeys(self._names, pa.large_string()),
                 null_values=[""],
                 strings_can_be_null=True,
             ),

@@ -11,13 +11,13 @@ from retrieval.items import MAX_ID_LENGTH
 def as_text(column: pl.Series) -> pl.Series:
     """Codes as text. Whole floats lose their `.0`: pandas saves integers that way once one is missing."""
     if column.dtype.is_nested():
-        raise InputError(f"the column {column.name!r} holds lists; it needs one value for each item")
+        raise InputError(f"the column {column.name!r} holds {column.dtype}; it needs one value a row")
     if column.dtype.is_float():
         return column.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
     try:
         return column.cast(pl.String)
     except pl.exceptions.PolarsError as error:
-        raise InputError(f"the column {column.name!r} holds {column.dtype}; save it as text") from error
+        raise InputError(f"the column {column.name!r} holds {column.dtype}; save text or numbers") from error
 
 
 def id_problems(ids: pl.Series) -> dict[int, str]:

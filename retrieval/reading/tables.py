@@ -42,17 +42,17 @@ class Table:
                 self._source = DelimitedFile(path, known_headers)
         self.is_text = isinstance(self._source, DelimitedFile)
         self.rows: int | None = self._source.rows
-        self.headers = [header.strip() for header in self._source.headers]
+        self.headers = [header.strip() or f"column_{at}" for at, header in enumerate(self._source.headers, 1)]
         if len(set(self.headers)) < len(self.headers):
             repeated = next(header for header in self.headers if self.headers.count(header) > 1)
             raise InputError(f"{path} has two columns named {repeated!r}; rename or remove one")
 
     def batches(self, on_bad_row: BadRowHandler | None = None) -> Iterator[pl.DataFrame]:
         """A row that cannot be split into cells is an error, unless `on_bad_row` takes it."""
-        names = dict(zip(self._source.headers, self.headers, strict=True))
         with self._explaining_errors():
             for frame in self._source.frames(on_bad_row or self.refuse_row):
-                yield from frame.rename(names).iter_slices(BATCH_ROWS)
+                frame.columns = [ROW, *self.headers]
+                yield from frame.iter_slices(BATCH_ROWS)
 
     def refuse_row(self, row: int, problem: str) -> None:
         raise InputError(f"{self.path}, row {row}: {problem}")

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from retrieval.errors import InputError
 from retrieval.items import MAX_DIMENSIONS, unit_vectors
+from retrieval.reading.ids import as_text
 
 Problems = dict[int, str]  # what is wrong, by position in the batch
 NUMPY_WRAPPING = r"(np\.float\d+|array|tensor)\(|,\s*dtype=[\w.]+|\)"
@@ -86,7 +87,7 @@ def _as_lists(column: pl.Series) -> pl.Series:
         return column.arr.to_list()
     if isinstance(column.dtype, pl.List):
         return column
-    text = column.cast(pl.String, strict=False)
+    text = as_text(column)
     if text.str.contains(")", literal=True).any():
         text = text.str.replace_all(NUMPY_WRAPPING, "")
     text = text.str.strip_chars("[]{}( \t\r\n").replace("", None)
@@ -100,10 +101,10 @@ def _numbers(values: pl.Series) -> pl.Series:
     """Floats, with null for anything that is not a number."""
     if values.dtype in (pl.Float32, pl.Float64):
         return values
-    if values.dtype.is_nested():
-        raise InputError(f"the column {values.name!r} holds nested lists; give each item one flat vector")
+    if values.dtype.is_numeric() or values.dtype in (pl.Boolean, pl.Null):
+        return values.cast(pl.Float64)
     if values.dtype != pl.String:
-        return values.cast(pl.Float64, strict=False)
+        raise InputError(f"the vectors in {values.name!r} hold {values.dtype}; save a flat list of numbers")
     numbers = values.str.strip_chars().cast(pl.Float64, strict=False)
     if numbers.has_nulls():  # a spreadsheet's decimal commas
         return values.str.strip_chars().str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)

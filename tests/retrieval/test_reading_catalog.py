@@ -146,6 +146,18 @@ def test_a_bad_first_row_does_not_set_the_dimension(read, monkeypatch):
         read({"embedding": [[1, 2, 3], [1, 2], [3, 4]]})
 
 
+@pytest.mark.parametrize("vector", [b"\xff\x01", [[1.0, 2.0], [3.0, 4.0]], [date(2026, 1, 1)] * 2])
+def test_a_column_that_cannot_hold_vectors(read, vector):
+    with pytest.raises(InputError, match="'embedding' hold"):
+        read({"embedding": [vector]}, "parquet")
+
+
+@pytest.mark.parametrize("extension", ["csv", "jsonl"])
+def test_headers_that_are_empty_or_look_like_patterns(read, extension):
+    items = read({"": ["a"], "*": [1]}, extension)
+    assert items.attributes == [{"column_3": "a", "*": 1}]
+
+
 def test_a_vector_that_numpy_shortened(read):
     with pytest.raises(InputError, match="shortened"):
         read({"embedding": [np.ones(2000)]})
