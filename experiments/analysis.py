@@ -1,0 +1,164 @@
+"""From an impression log to the report of Kumar et al.'s analyses."""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from threadpoolctl import threadpool_limits
+from tqdm import tqdm
+
+from experiments.outcomes import OUTCOMES
+from experiments.output import write_files
+from experiments.reading.files import log_batches
+from experiments.reading.log import WORKERS, reduce_log
+from experiments.reading.summary import OPTIONAL, REQUIRED, TOP
+from experiments.reading.users import read_users
+from experiments.report.page import render
+from experiments.sections import checks, decision, effects, exposure, levels, segments, timeline
+from experiments.study import LeftOut, Result, Study, prepare
+from experiments.verdict import conclude
+from retrieval.errors import InputError
+from retrieval.reading.writing import with_progress
+
+FORMAT_VERSION = 1
+DEFAULT_MARGIN = 0.01
+
+Section = Callable[[Study], Any]
+ALWAYS: dict[str, Section] = {
+    "srm": checks.sample_ratio,
+    "integrity": checks.integrity,
+    "arms": exposure.arms,
+    "effects": effects.table_1,
+    "lorenz": exposure.lorenz_curves,
+}
+COMPARISONS: dict[str, Section] = {
+    "balance": checks.balance,
+    "exposure": exposure.exposure,
+    "other_outcomes": effects.other_outcomes,
+    "least_squares": effects.least_squares,
+    "adjusted": effects.adjusted,
+    "by_query": levels.by_query,
+    "by_position": levels.by_position,
+    "first_query": levels.first_query,
+    "spillover": timeline.spillover,
+    "preference": segments.preference,
+    "by_trait": segments.by_trait,
+    "new_users": segments.new_users,
+    "segments": segments.quadrants,
+    "pentiles": segments.pentiles,
+    "by_week": timeline.by_week,
+    "by_days_since_trigger": timeline.by_days_since_trigger,
+    "persistence": timeline.persistence,
+    "variance_reduction": decision.variance_reduction,
+}
+
+
+def analyze(
+    log: Path,
+    out: Path,
+    users: Path | None = None,
+    control: str = "control",
+    weights: dict[str, float] | None = None,
+    simulated: bool = False,
+    tones: Sequence[str] | None = None,
+    margin: float = DEFAULT_MARGIN,
+) -> Result:
+    """Write `report.json` and `report.html` in `out`, and return what the JSON holds."""
+    if not 0 < margin < 1:
+        raise InputError(
+            "--margin is the fall that you would accept, as a share between 0 and 1: 0.01 for 1%"
+        )
+    if out.exists() and not out.is_dir():
+        raise InputError(f"{out} is a file; give a folder with --out")
+    with _naming(users):
+        traits = read_users(users) if users else None
+    with _naming(log):
+        reduced = reduce_log(with_progress(log_batches(log, REQUIRED, OPTIONAL), "Reading", None))
+    # The regressions are small, and BLAS threads cost them more than they save.
+    with threadpool_limits(1, "blas"):
+        report = build_report(prepare(reduced, traits, control, weights, tones), simulated, margin)
+    write_files(
+        out, {"report.json": json.dumps(report, indent=1, allow_nan=False), "report.html": render(report)}
+    )
+    return report
+
+
+def build_report(study: Study, simulated: bool = False, margin: float = DEFAULT_MARGIN) -> Result:
+    first_day, last_day = (
+        str(day) if day else None for day in (study.during["day"].min(), study.during["day"].max())
+    )
+    report: Result = {
+        "version": FORMAT_VERSION,
+        "simulated": simulated,
+        "verdict": [],
+        "control": study.control,
+        "variants": study.variants,
+        "k": TOP,
+        "tones": list(study.tones),
+        "deeper_tones": list(study.deeper),
+        "log": {"rows": study.log.rows, "first_day": first_day, "last_day": last_day},
+    }
+    left_out = {name: outcome.missing for name, outcome in OUTCOMES.items() if not study.has(name)}
+    left_out |= {
+        f"trait:{name}": "it has one value, or a different one for most users" for name in study.unused_traits
+    }
+    arms = set(study.users["variant"].unique())
+
+    def attempt(name: str, section: Section) -> Any:
+        try:
+            if name not in ALWAYS and (len(arms) < 2 or study.control not in arms):
+                raise LeftOut("it needs users in the control arm and in another")
+            return section(study)
+        except LeftOut as reason:
+            left_out[name] = str(reason)
+            return None
+
+    def run(sections: dict[str, Section]) -> None:
+        with ThreadPoolExecutor(WORKERS) as pool:
+            results = pool.map(attempt, sections, sections.values())
+            report.update(
+                zip(
+                    sections,
+                    tqdm(results, "Analysing", len(sections), leave=False, disable=None),
+                    strict=True,
+                )
+            )
+
+    run(ALWAYS | COMPARISONS)
+    reduced = report["variance_reduction"] or []
+    run(
+        {
+            "mechanism": partial(decision.mechanism, positions=report["by_position"]),
+            "non_inferiority": partial(decision.non_inferiority, margin=margin, reduced=reduced),
+            "power": partial(decision.power, margin=margin, reduced=reduced),
+        }
+    )
+    return report | {"left_out": dict(sorted(left_out.items()))} | conclude(report)
+
+
+def parse_weights(text: str) -> dict[str, float]:
+    try:
+        pairs = [
+            (arm.strip(), float(weight)) for arm, weight in (part.rsplit("=", 1) for part in text.split(","))
+        ]
+    except ValueError:
+        raise InputError(
+            f"--weights {text!r} is not a list of arms and numbers; write it as control=9,b=1"
+        ) from None
+    if len(dict(pairs)) < len(pairs):
+        raise InputError(f"--weights {text!r} names an arm twice; give each once")
+    return dict(pairs)
+
+
+@contextmanager
+def _naming(path: Path | None) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        if path is None or str(path) in str(error):
+            raise
+        raise InputError(f"{path}: {error}") from error

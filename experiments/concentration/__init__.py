@@ -1,0 +1,1 @@
+"""Fleder and Hosanagar (2007): how recommenders concentrate sales."""

@@ -1,0 +1,14 @@
+"""Writing results."""
+
+from collections.abc import Mapping
+from contextlib import ExitStack
+from pathlib import Path
+
+from retrieval.reading.writing import replacing
+
+
+def write_files(folder: Path, texts: Mapping[str, str]) -> None:
+    """Replace the files only once all of them are written."""
+    with ExitStack() as files:
+        for name, text in texts.items():
+            files.enter_context(replacing(folder / name)).write(text.encode())

@@ -1,0 +1,1 @@
+"""Reading impression logs and users files."""

@@ -1,0 +1,145 @@
+"""One pass over an impression log, in any row order, that keeps a row for each list and counts for each item."""
+
+from collections import deque
+from collections.abc import Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from experiments.reading import values
+from experiments.reading.numbering import Numbering
+from experiments.reading.summary import MAX_TONES, UNLABELLED, Summary, summarise
+from ranking.jit import kernel
+from retrieval.errors import InputError
+
+NEVER_SHOWN = -2
+MAX_ARMS = 50
+WORKERS = 2
+UNMERGED_RUNS = 8_000_000
+
+
+@dataclass(frozen=True)
+class Log:
+    """`lists` has the columns of `Summary.runs`, with users and focal items as numbers."""
+
+    lists: pl.DataFrame
+    rows: int
+    tones: tuple[str, ...]  # in the order met
+    user_keys: NDArray[np.uint64]  # each user's fingerprint
+    example_user: str
+    item_tones: NDArray[np.int8]  # an index into `tones`, UNLABELLED or NEVER_SHOWN
+    item_counts: dict[str, NDArray[np.uint32]]  # for each arm during the experiment: impressions and saves
+
+
+def reduce_log(batches: Iterable[pl.DataFrame]) -> Log:
+    tally, example_user = _Tally(), ""
+    with ThreadPoolExecutor(WORKERS) as pool:
+        pending: deque[Future[Summary]] = deque()
+        for batch in filter(len, batches):
+            example_user = example_user or values.text(batch["user_id"].head(1))[0]
+            pending.append(pool.submit(summarise, batch))
+            if len(pending) > WORKERS:
+                tally.add(pending.popleft().result())
+        for summary in pending:
+            tally.add(summary.result())
+    if not tally.rows:
+        raise InputError("it has no rows; export the log again")
+    tally.merge()
+    return Log(
+        lists=tally.parts[0]
+        .drop("key")
+        .with_columns(
+            pl.Series("variant", tally.arms, pl.Enum(tally.arms)).gather(tally.parts[0]["variant"])
+        ),
+        rows=tally.rows,
+        tones=tuple(tally.tones),
+        user_keys=tally.users.keys(),
+        example_user=example_user,
+        item_tones=tally.item_tones,
+        item_counts={arm: tally.item_counts[:, index].T for index, arm in enumerate(tally.arms)},
+    )
+
+
+class _Tally:
+    def __init__(self) -> None:
+        self.users, self.items = Numbering(), Numbering()
+        self.parts: list[pl.DataFrame] = []
+        self.rows = 0
+        self.tones: list[str] = []
+        self.arms: list[str] = []
+        self.item_tones = np.empty(0, np.int8)
+        self.item_counts = np.zeros((0, 0, 2), np.uint32)
+
+    def add(self, batch: Summary) -> None:
+        self.rows += len(batch.item)
+        self.tones += [name for name in batch.tones if name not in self.tones]
+        self.arms += sorted(set(batch.runs["variant"].unique().drop_nulls()) - set(self.arms))
+        if len(self.arms) > MAX_ARMS:
+            raise InputError(f"variant has over {MAX_ARMS} values; it should name each user's arm")
+        if len(self.tones) > MAX_TONES:
+            raise InputError(f"skin_tone has over {MAX_TONES} values; merge them into fewer groups")
+        runs = batch.runs.with_columns(
+            variant=pl.col("variant").cast(pl.Enum(self.arms)).to_physical().cast(pl.UInt8),
+            user=self.users.number(batch.runs["user"].to_numpy()),
+            focal=self.items.number(batch.runs["focal"].to_numpy()),
+        )
+        self._count_items(batch, runs)
+        self.parts.append(runs)
+        if sum(map(len, self.parts[1:])) > max(UNMERGED_RUNS, len(self.parts[0]) // 2):
+            self.merge()
+
+    def _count_items(self, batch: Summary, runs: pl.DataFrame) -> None:
+        item = self.items.number(batch.item)
+        new_items, new_arms = (
+            self.items.count - len(self.item_tones),
+            len(self.arms) - self.item_counts.shape[1],
+        )
+        if new_items or new_arms:
+            self.item_tones = np.pad(self.item_tones, (0, new_items), constant_values=NEVER_SHOWN)
+            self.item_counts = np.pad(self.item_counts, ((0, new_items), (0, new_arms), (0, 0)))
+        arm = runs.select(pl.when(pl.col("period") == "during").then("variant").cast(pl.Int8).fill_null(-1))
+        arms = np.repeat(arm.to_series().to_numpy(), batch.lengths)
+        tone_index = np.array([*map(self.tones.index, batch.tones), UNLABELLED], np.int8)
+        _count(self.item_counts, self.item_tones, item, arms, batch.saved, batch.tone, tone_index)
+
+    def merge(self) -> None:
+        """Join the runs of each list, so that memory follows the number of lists, not of rows."""
+        runs = pl.concat(self.parts, how="diagonal")
+        self.parts.clear()
+        same = ("user", "variant", "period", "focal")
+        runs = runs.with_columns(pl.exclude("key", "ts", *same).fill_null(0))
+        keys = np.sort(runs["key"].to_numpy())
+        split = runs["key"].is_in(pl.Series(keys[1:][keys[1:] == keys[:-1]]).unique().implode())
+        bits = [name for name in runs.columns if name.startswith("at:")]
+        joined = (
+            runs.filter(split)
+            .group_by("key", maintain_order=True)
+            .agg(
+                pl.col(same).first(),
+                pl.col("ts").min(),
+                pl.col(bits).bitwise_or(),
+                pl.exclude("key", "ts", *same, *bits).sum(),
+            )
+        )
+        self.parts.append(pl.concat([runs.filter(~split), joined.select(runs.columns)]))
+
+
+@kernel
+def _count(
+    counts: NDArray[np.uint32],
+    item_tones: NDArray[np.int8],
+    item: NDArray[np.uint32],
+    arm: NDArray[np.int8],
+    saved: NDArray[np.bool_],
+    tone: NDArray[np.int8],
+    tone_index: NDArray[np.int8],
+) -> None:
+    for row in range(len(item)):
+        if item_tones[item[row]] < 0:  # an item keeps the first label that it is shown with
+            item_tones[item[row]] = tone_index[tone[row]]
+        if arm[row] >= 0:
+            counts[item[row], arm[row], 0] += 1
+            counts[item[row], arm[row], 1] += saved[row]

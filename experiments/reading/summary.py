@@ -1,0 +1,147 @@
+"""One batch of an impression log, checked and summed into a row for each run of one list's rows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from experiments.reading import values
+from experiments.reading.numbering import fingerprints
+from ranking.jit import kernel
+from retrieval.reading.cells import MISSING, without_missing
+from retrieval.reading.formats import ROW
+from retrieval.tones import NO_PERSON, plain_name
+
+REQUIRED = ("user_id", "variant", "request_id", "ts", "focal_id", "position", "item_id", "skin_tone", "save")
+OPTIONAL = ("click", "hide", "purchase", "value", "period")
+ACTIONS = {"save": "saves", "click": "clicks", "hide": "hides", "purchase": "purchases"}
+PERIODS = pl.Enum(["before", "during", "after"])
+LIST_KEY = ("user_id", "request_id", "variant", "period")
+TOP = 20  # the positions that outcomes count, as in Kumar et al.
+MAX_TONES = 12
+UNLABELLED = -1
+
+
+@dataclass(frozen=True)
+class Summary:
+    """`runs` has counts over the top positions: `shown`, the actions, `shown:TONE` and `saved:TONE`.
+
+    Its `at:` columns hold a bit for each of those positions. The arrays have a value for each row of the batch.
+    """
+
+    runs: pl.DataFrame
+    lengths: NDArray[np.intp]
+    tones: list[str]
+    tone: NDArray[np.int8]
+    item: NDArray[np.uint64]
+    saved: NDArray[np.bool_]
+
+
+def summarise(batch: pl.DataFrame) -> Summary:
+    # A list's rows usually lie together, so what they share is parsed once for each run of rows.
+    key = [name for name in LIST_KEY if name in batch.columns]
+    changed = np.zeros(len(batch), bool)
+    changed[0] = True
+    for column in batch.select(key):
+        changed[1:] |= column[1:].ne_missing(column[:-1]).to_numpy()
+    starts = np.flatnonzero(changed)
+    lengths = np.diff(starts, append=len(batch))
+    heads = _heads(batch.select(ROW, *key, "ts", "focal_id")[starts])
+
+    tones, tone = _tones(batch)
+    done = {
+        plural: flags.to_numpy()
+        for name, plural in ACTIONS.items()
+        if name in batch.columns and (flags := values.actions(batch, name, name in REQUIRED)) is not None
+    }
+    position = np.minimum(values.positions(batch).to_numpy(), TOP + 1).astype(np.uint8)
+    counts, bits = _sum_runs(lengths, position, tone, len(tones), np.stack(list(done.values())))
+    by_tone = [f"{kind}:{name}" for kind in ("shown", "saved") for name in tones]
+    sums = dict(zip(["shown", *done, *by_tone], counts, strict=True))
+    sums |= dict(zip(["at:shown", "at:saves", *(f"at:saved:{name}" for name in tones)], bits, strict=True))
+    if "value" in batch.columns and (amounts := values.amounts(batch, "value")) is not None:
+        counted = (position <= TOP) & done.get("purchases", True)
+        sums["revenue"] = np.add.reduceat(amounts.to_numpy() * counted, starts)
+    item = fingerprints(values.ids(batch, "item_id"))
+    return Summary(heads.hstack(pl.DataFrame(sums)), lengths, tones, tone, item, done["saves"])
+
+
+def _heads(batch: pl.DataFrame) -> pl.DataFrame:
+    user = values.ids(batch, "user_id")
+    variant = values.relabelled(batch["variant"], without_missing)
+    period = _periods(batch)
+    return pl.DataFrame(
+        {
+            "key": pl.DataFrame([user, values.ids(batch, "request_id"), variant, period]).hash_rows(),
+            "user": fingerprints(user),
+            "variant": variant,
+            "period": period,
+            "ts": values.times(batch, "ts"),
+            "focal": fingerprints(values.text(batch["focal_id"])),
+        }
+    )
+
+
+def _periods(batch: pl.DataFrame) -> pl.Series:
+    if "period" not in batch.columns:
+        return pl.repeat("during", len(batch), dtype=PERIODS, eager=True).alias("period")
+    periods = values.relabelled(
+        batch["period"],
+        lambda labels: (
+            without_missing(labels).str.to_lowercase().fill_null("during").cast(PERIODS, strict=False)
+        ),
+    )
+    values.refuse(batch, "period", periods.is_null(), "before, during or after")
+    return periods
+
+
+def _tones(batch: pl.DataFrame) -> tuple[list[str], NDArray[np.int8]]:
+    """The tone groups, and each row's index among them. Labels are few, so each gets one comparison."""
+    labels = values.text(batch["skin_tone"])
+    names: list[str] = []
+    codes = np.full(len(labels), UNLABELLED, np.int8)
+    pending = labels.is_not_null().to_numpy(writable=True)
+    while pending[row := int(pending.argmax())]:
+        rows = labels.eq_missing(labels[row]).to_numpy()
+        pending ^= rows
+        if (name := plain_name(labels[row])) in (NO_PERSON, *MISSING):
+            continue
+        if name not in names:
+            names.append(name)
+        if len(names) > MAX_TONES:
+            values.refuse(batch, "skin_tone", pl.Series(rows), f"at most {MAX_TONES} tone groups")
+        codes += rows * np.int8(names.index(name) - UNLABELLED)
+    return names, codes
+
+
+@kernel
+def _sum_runs(
+    lengths: NDArray[np.intp],
+    position: NDArray[np.uint8],
+    tone: NDArray[np.int8],
+    tones: int,
+    done: NDArray[np.bool_],
+) -> tuple[NDArray[np.uint32], NDArray[np.uint32]]:
+    """Counts and position bits for each run, in the order of `Summary`'s columns. `done[0]` is saves."""
+    first_tone = 1 + len(done)
+    counts = np.zeros((first_tone + 2 * tones, len(lengths)), np.uint32)
+    bits = np.zeros((2 + tones, len(lengths)), np.uint32)
+    end = 0
+    for run, length in enumerate(lengths):
+        start, end = end, end + length
+        for row in range(start, end):
+            if position[row] > TOP:
+                continue
+            bit = 1 << (position[row] - 1)
+            counts[0, run] += 1
+            bits[0, run] |= bit
+            for action in range(len(done)):
+                counts[1 + action, run] += done[action, row]
+            counts[first_tone + tone[row], run] += tone[row] != UNLABELLED
+            if done[0, row]:
+                bits[1, run] |= bit
+                if tone[row] != UNLABELLED:
+                    counts[first_tone + tones + tone[row], run] += 1
+                    bits[2 + tone[row], run] |= bit
+    return counts, bits

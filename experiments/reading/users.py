@@ -1,0 +1,33 @@
+"""The users file: `user_id` and any traits."""
+
+from pathlib import Path
+
+import polars as pl
+
+from experiments.reading import values
+from experiments.reading.files import standard_names
+from retrieval.errors import InputError
+from retrieval.reading.formats import ROW
+from retrieval.reading.tables import Table
+from retrieval.tones import plain_name
+
+NOT_TRAITS = ("user_id", "variant", ROW)
+
+
+def read_users(path: Path) -> pl.DataFrame:
+    """A row for each user, with traits as numbers, dates or text."""
+    source = Table(path, ["user_id"])
+    names = {header: plain_name(header) for header in source.headers}
+    names |= standard_names(source.headers, ["user_id"], ["new_user"])
+    if len(set(names.values())) < len(names):
+        raise InputError("two columns differ only in case or spacing; rename one")
+    frames = [frame.rename(names) for frame in source.batches() if len(frame)]
+    if not frames:
+        raise InputError("it has no rows; give one for each user")
+    table = pl.concat(frames)
+    traits = [column for column in table if column.name not in NOT_TRAITS]
+    table = pl.DataFrame([table[ROW], values.ids(table, "user_id"), *map(values.trait, traits)])
+    table = table.unique(table.columns[1:], keep="first", maintain_order=True)
+    repeated = ~table["user_id"].is_first_distinct()
+    values.refuse(table, "user_id", repeated, "one row for each user, and this user has an earlier one")
+    return table.drop(ROW)

@@ -1,0 +1,103 @@
+"""What each arm showed (Figures 2 and 4, appendix B), and how concentrated impressions and saves were."""
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from experiments.outcomes import NO_TONES
+from experiments.reading.log import NEVER_SHOWN
+from experiments.study import LeftOut, Result, Study
+from ranking.metrics import div_at_k, gini, lorenz, shares
+
+ENTROPY_BINS = 20
+
+
+def arms(study: Study) -> Result:
+    summary = {}
+    for arm in study.weights:
+        lists = _lists(study, arm)
+        tone_counts = _tone_counts(study, lists)
+        impressions, saves = _item_counts(study, arm)
+        summary[arm] = {
+            "users": int((study.users["variant"] == arm).sum()),
+            "queries": len(lists),
+            "impressions": int(impressions.sum()),
+            "saves": int(saves.sum()),
+            "div_at_k": div_at_k(tone_counts) if len(study.tones) > 1 else None,
+            "tone_shares": dict(zip(study.tones, shares(tone_counts.sum(axis=0)).tolist(), strict=True)),
+            "coverage": float(np.mean(impressions > 0)),
+            "gini": gini(impressions),
+            "gini_saves": gini(saves),
+        }
+    return summary
+
+
+def lorenz_curves(study: Study) -> Result:
+    return {
+        arm: dict(
+            zip(
+                ("impressions", "saves"),
+                [lorenz(row).tolist() for row in _item_counts(study, arm)],
+                strict=True,
+            )
+        )
+        for arm in study.weights
+    }
+
+
+def exposure(study: Study) -> Result:
+    if len(study.tones) < 2:
+        raise LeftOut(NO_TONES)
+    edges = np.linspace(0, np.log2(len(study.tones)), ENTROPY_BINS + 1)
+    by_arm = {}
+    for arm in study.weights:
+        lists = _lists(study, arm)
+        entropy = study.users.filter(pl.col("variant") == arm)["exposure_entropy"].to_numpy()
+        tones_listed = np.bincount(lists["tones_listed"].to_numpy(), minlength=len(study.tones) + 1)
+        by_arm[arm] = {
+            "tones_in_list": shares(tones_listed).tolist(),
+            "by_focal_tone": _by_focal_tone(study, lists),
+            "entropy_histogram": shares(np.histogram(entropy.clip(0, edges[-1]), edges)[0]).tolist(),
+        }
+    # Did the treatment do what it was meant to? The lower half of Table C1.
+    per = {
+        "complete": "queries",
+        "tones_listed": "queries",
+        "deeper_shown": "shown",
+        "exposure_entropy": None,
+    }
+    tests = [
+        row for name in study.available(list(per)) for row in study.compare(study.users, name, size=per[name])
+    ]
+    return {"entropy_edges": edges.tolist(), "arms": by_arm, "effects": tests}
+
+
+def _lists(study: Study, arm: str) -> pl.DataFrame:
+    columns = pl.selectors.matches("^(focal|tones_listed|shown:.*)$")
+    return study.during.select("variant", columns).filter(pl.col("variant") == arm)
+
+
+def _tone_counts(study: Study, lists: pl.DataFrame) -> NDArray[np.uint32]:
+    if not study.tones:
+        return np.zeros((len(lists), 0), np.uint32)
+    return lists.select(f"shown:{tone}" for tone in study.tones).to_numpy()
+
+
+def _item_counts(study: Study, arm: str) -> NDArray[np.int64]:
+    """Impressions and saves of every item that the log shows anywhere."""
+    in_log = study.log.item_tones != NEVER_SHOWN
+    return study.log.item_counts.get(arm, np.zeros((2, len(in_log)), np.uint32))[:, in_log].astype(np.int64)
+
+
+def _by_focal_tone(study: Study, lists: pl.DataFrame) -> Result:
+    """A focal item's tone is known if the log also shows it in some list."""
+    focal_tone = study.log.item_tones[lists["focal"].to_numpy()]
+    counts = _tone_counts(study, lists)
+    found = {}
+    for tone in study.tones:
+        if tone in study.log.tones and (rows := focal_tone == study.log.tones.index(tone)).any():
+            found[tone] = {
+                "queries": int(rows.sum()),
+                "shares": shares([column.sum(where=rows) for column in counts.T]).tolist(),
+            }
+    return found

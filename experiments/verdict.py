@@ -1,0 +1,139 @@
+"""The report's conclusions, in plain sentences."""
+
+from experiments.outcomes import OUTCOMES
+from experiments.study import Result
+
+
+def percent(change: float) -> str:
+    digits = 0 if abs(change) >= 0.995 else 1
+    return f"{change:+,.{digits}%}".replace("-", "−")
+
+
+def interval(row: Result) -> str:
+    return f"{percent(row['low'])} to {percent(row['high'])}"
+
+
+def conclude(report: Result) -> Result:
+    """`warnings` about the experiment, `conclusions` for each variant, and all their sentences as `verdict`."""
+    warnings = _warnings(report)
+    conclusions = {variant: _conclusion(report, variant) for variant in report["variants"]}
+    verdict = ["These results are simulated; they are not evidence about real shoppers."] * report[
+        "simulated"
+    ]
+    verdict += warnings
+    for variant, conclusion in conclusions.items():
+        verdict += [f"{variant}: {sentence}" for sentence in (conclusion["headline"], *conclusion["reasons"])]
+    return {"verdict": verdict, "warnings": warnings, "conclusions": conclusions}
+
+
+def _warnings(report: Result) -> list[str]:
+    found = []
+    if not report["srm"]["ok"]:
+        found.append(
+            f"The sample-ratio check failed: {report['srm']['problem']}. Do not act on this report until that "
+            "is explained. If the arms were meant to be unequal, give --weights."
+        )
+    if count := report["integrity"]["users_in_two_arms"]:
+        found.append(
+            f"{count:,} {'user was' if count == 1 else 'users were'} in more than one arm, and left out."
+        )
+    if count := report["integrity"]["lists_with_a_repeated_position"]:
+        found.append(
+            f"A position is repeated in {count:,} of the lists, so rows may be logged twice. All were counted."
+        )
+    if report["balance"] and not report["balance"]["ok"]:
+        found.append(f"The arms differed before the experiment in: {'; '.join(report['balance']['uneven'])}.")
+    if report["spillover"] and not report["spillover"]["ok"]:
+        found.append("The control arm's lists drifted towards a variant's, so effects may be understated.")
+    return found
+
+
+def _conclusion(report: Result, variant: str) -> Result:
+    if {variant, report["control"]} & set(report["srm"]["empty_arms"]):
+        return {
+            "state": "invalid",
+            "headline": "An arm has no users, so there is nothing to compare.",
+            "reasons": [],
+        }
+    effects = {row["outcome"]: row for row in report["effects"] if row["variant"] == variant}
+    guardrails = [row for row in report["non_inferiority"] if row["variant"] == variant]
+    smallest = {row["outcome"]: row for row in report["power"] if row["variant"] == variant}
+    reasons = [_guardrail(row, smallest.get(row["outcome"])) for row in guardrails]
+    reasons += [_effect(effects[name]) for name in ("deeper_saves", "entropy", "saved_all_tones")]
+    reasons += _exposure(report["arms"][report["control"]], report["arms"][variant], report["k"])
+
+    entropy = effects["entropy"]
+    if entropy["p"] is None:
+        broader, breadth = False, "The breadth of saves cannot be measured"
+    elif entropy["p"] >= 0.05:
+        broader, breadth = False, "No clear change in the spread of saves across tones"
+    else:
+        broader = entropy["coef"] > 0
+        breadth = f"Saves spread {'more' if broader else 'less'} evenly across tones"
+    state, engagement = _engagement(guardrails)
+    if state == "good" and not broader:
+        state = "undecided"
+    headline = f"{breadth}, {'but' if broader and state != 'good' else 'and'} {engagement}."
+    if not report["srm"]["ok"]:
+        state, headline = (
+            "invalid",
+            "No verdict: the arms are not the sizes expected, so these figures may be biased.",
+        )
+    return {"state": state, "headline": headline, "reasons": reasons}
+
+
+def _engagement(guardrails: list[Result]) -> tuple[str, str]:
+    def names(rows: list[Result]) -> str:
+        *most, last = (row["outcome"] for row in rows)
+        return f"{', '.join(most)} and {last}" if most else str(last)
+
+    if fell := [row for row in guardrails if row["state"] != "holds" and (row["high"] or 0) < 0]:
+        return "bad", f"{names(fell)} fell"
+    held = [row for row in guardrails if row["state"] == "holds"]
+    if open_questions := [row for row in guardrails if row["state"] == "undecided"]:
+        doubt = f"a fall in {names(open_questions)} is not ruled out"
+        return "undecided", f"{doubt}, though {names(held)} held" if held else doubt
+    if guardrails[0] not in held:
+        return "undecided", "there are too few saves to judge engagement"
+    return "good", f"{names(held)} held"
+
+
+def _guardrail(row: Result, power: Result | None) -> str:
+    label = OUTCOMES[row["outcome"]].label
+    if row["change"] is None or power is None:
+        return f"{label} cannot be compared: {row['note']}."
+    margin = f"{row['margin'] * 100:g}%"
+    basis = ", allowing for earlier behaviour" if row["variance_reduced"] else ""
+    finding = {
+        "holds": f"which rules out a fall of more than {margin}",
+        "worse": f"a fall of more than the {margin} allowed",
+        "undecided": f"so a fall of more than {margin} is not ruled out; "
+        f"this sample detects changes of {power['smallest_effect']:.1%} or more",
+    }[row["state"]]
+    return f"{label} per user changed by {percent(row['change'])} (95% interval {interval(row)}{basis}), {finding}."
+
+
+def _effect(row: Result) -> str:
+    label = OUTCOMES[row["outcome"]].label
+    if row["model"] == "logit" and None not in (row["control_mean"], row["variant_mean"]):
+        shares = f"{row['variant_mean']:.1%} of users saved every tone, against {row['control_mean']:.1%} in control"
+        if row["p"] is None:
+            return f"{shares}; no effect can be estimated ({row['note']})."
+        return f"{shares}{'' if row['p'] < 0.05 else ', which could be chance'}."
+    if row["change"] is None:
+        return f"{label} cannot be compared: {row['note']}."
+    movement = "showed no clear change:" if row["p"] >= 0.05 else "rose:" if row["coef"] > 0 else "fell:"
+    return f"{label} {movement} {percent(row['change'])} ({interval(row)})."
+
+
+def _exposure(control: Result, arm: Result, k: int) -> list[str]:
+    sentences = []
+    if arm["div_at_k"] is not None:
+        sentences.append(
+            f"{arm['div_at_k']:.1%} of lists held every tone in their top {k}, against {control['div_at_k']:.1%} in control."
+        )
+    gini = f"The Gini of impressions was {arm['gini']:.2f} against {control['gini']:.2f}"
+    if arm["saves"] and control["saves"]:
+        gini += f", and of saves {arm['gini_saves']:.2f} against {control['gini_saves']:.2f}"
+    unequal = not 0.8 < arm["impressions"] / control["impressions"] < 1.25
+    return [*sentences, gini + ("; a smaller arm's Gini is higher by chance alone." if unequal else ".")]
