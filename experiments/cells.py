@@ -26,7 +26,7 @@ class CellSums:
         profile, profiles = _profiles(controls, len(user))
         size = np.ones(len(user), np.uint32) if size is None else size.astype(np.uint32, copy=False)
         total = total if total.dtype == np.float64 else total.astype(np.uint32, copy=False)
-        self._rows = tuple(map(_frozen, (user, group, profile, total, size)))
+        self._rows = _frozen(user), _frozen(group), _frozen(profile), _frozen(total), _frozen(size)
         self._user_count = int(user.max(initial=0)) + 1
         totals, sizes, examples, arms_of_user = _sum_cells(*self._rows, 2 * profiles, self._user_count)
         self._used = sizes > 0

@@ -66,7 +66,7 @@ def as_percent(axis: Any, signed: bool = False) -> None:
             else "0"
         )
 
-    axis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+    axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     axis.set_major_formatter(FuncFormatter(label))
 
 

@@ -72,7 +72,7 @@ def estimate(sample: Sample, model: Model, controls: Sequence[pl.Series] = ()) -
         float(sums.total[arm].sum() / sums.size[arm].sum()) if arm.any() else None
         for arm in (~treated, treated)
     ]
-    result = Estimate(model, n, users, *means)
+    result = Estimate(model, n, users, means[0], means[1])
     if note := _obstacle(sums, model, means):
         return replace(result, note=note)
 
@@ -132,7 +132,7 @@ def _design(treated: NDArray[np.bool_], controls: list[pl.Series]) -> NDArray[np
 def _fit(
     cells: CellSums, design: NDArray[np.float64], model: Model
 ) -> tuple[float, NDArray[Any], NDArray[Any]]:
-    """The treatment coefficient, each cell's fitted mean, and the pull of its residuals on the coefficient."""
+    """The treatment coefficient, each cell's fitted mean, and its residuals' pull on the coefficient."""
     size = cells.size
     with _WARNINGS_LOCK, warnings.catch_warnings(), np.errstate(all="ignore"):
         # Two cells and two parameters fit exactly, which statsmodels takes for separation.
@@ -140,6 +140,7 @@ def _fit(
         glm = GLM(cells.total / size, design, FAMILIES[model](), var_weights=size)
         try:
             fit = glm.fit(scale=1.0, wls_method="pinv", tol=1e-10, rtol=1e-12)
+            bread = np.linalg.pinv(-glm.hessian(fit.params, scale=1.0, observed=False), hermitian=True)
         except (ValueError, np.linalg.LinAlgError):
             return np.nan, size, size
-    return float(fit.params[1]), fit.mu, design @ fit.normalized_cov_params[:, 1]
+    return float(fit.params[1]), fit.mu, design @ bread[:, 1]

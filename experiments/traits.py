@@ -30,6 +30,8 @@ def grouped(trait: pl.Series) -> pl.Series | None:
             key: _written(low) if low == high else f"{_written(low)} to {_written(high)}"
             for key, low, high in ranges.agg(low=value.min(), high=value.max()).sort("group").iter_rows()
         }
+        if set(names.values()) == {"0", "1"}:
+            names = dict(zip(names, ("no", "yes"), strict=True))
         levels = list(names.values())
         labels = group.replace_strict(names, default=None, return_dtype=pl.String)
     labels = labels.fill_null(UNKNOWN)

@@ -14,7 +14,7 @@ def interval(row: Result) -> str:
 
 
 def conclude(report: Result) -> Result:
-    """`warnings` about the experiment, `conclusions` for each variant, and all their sentences as `verdict`."""
+    """`warnings` about the experiment, `conclusions` for each variant, and both as the `verdict`."""
     warnings = _warnings(report)
     conclusions = {variant: _conclusion(report, variant) for variant in report["variants"]}
     verdict = ["These results are simulated; they are not evidence about real shoppers."] * report[
@@ -30,8 +30,8 @@ def _warnings(report: Result) -> list[str]:
     found = []
     if not report["srm"]["ok"]:
         found.append(
-            f"The sample-ratio check failed: {report['srm']['problem']}. Do not act on this report until that "
-            "is explained. If the arms were meant to be unequal, give --weights."
+            f"The sample-ratio check failed: {report['srm']['problem']}. Do not act on this report "
+            "until that is explained. If the arms were meant to be unequal, give --weights."
         )
     if count := report["integrity"]["users_in_two_arms"]:
         found.append(
@@ -39,7 +39,7 @@ def _warnings(report: Result) -> list[str]:
         )
     if count := report["integrity"]["lists_with_a_repeated_position"]:
         found.append(
-            f"A position is repeated in {count:,} of the lists, so rows may be logged twice. All were counted."
+            f"A position is repeated in {count:,} of the lists, so rows may be logged twice. All count."
         )
     if report["balance"] and not report["balance"]["ok"]:
         found.append(f"The arms differed before the experiment in: {'; '.join(report['balance']['uneven'])}.")
@@ -92,7 +92,7 @@ def _engagement(guardrails: list[Result]) -> tuple[str, str]:
     held = [row for row in guardrails if row["state"] == "holds"]
     if open_questions := [row for row in guardrails if row["state"] == "undecided"]:
         doubt = f"a fall in {names(open_questions)} is not ruled out"
-        return "undecided", f"{doubt}, though {names(held)} held" if held else doubt
+        return "undecided", doubt
     if guardrails[0] not in held:
         return "undecided", "there are too few saves to judge engagement"
     return "good", f"{names(held)} held"
@@ -103,20 +103,21 @@ def _guardrail(row: Result, power: Result | None) -> str:
     if row["change"] is None or power is None:
         return f"{label} cannot be compared: {row['note']}."
     margin = f"{row['margin'] * 100:g}%"
-    basis = ", allowing for earlier behaviour" if row["variance_reduced"] else ""
+    subject = f"Allowing for earlier behaviour, {label.lower()}" if row["variance_reduced"] else label
     finding = {
-        "holds": f"which rules out a fall of more than {margin}",
-        "worse": f"a fall of more than the {margin} allowed",
-        "undecided": f"so a fall of more than {margin} is not ruled out; "
-        f"this sample detects changes of {power['smallest_effect']:.1%} or more",
+        "holds": f"A fall of more than {margin} is ruled out.",
+        "worse": f"That is more than the {margin} fall allowed.",
+        "undecided": f"A fall of more than {margin} is not ruled out: "
+        f"this sample detects changes of {power['smallest_effect']:.1%}.",
     }[row["state"]]
-    return f"{label} per user changed by {percent(row['change'])} (95% interval {interval(row)}{basis}), {finding}."
+    return f"{subject} per user changed by {percent(row['change'])} ({interval(row)}). {finding}"
 
 
 def _effect(row: Result) -> str:
     label = OUTCOMES[row["outcome"]].label
     if row["model"] == "logit" and None not in (row["control_mean"], row["variant_mean"]):
-        shares = f"{row['variant_mean']:.1%} of users saved every tone, against {row['control_mean']:.1%} in control"
+        shares = "{variant_mean:.1%} of users saved every tone, against {control_mean:.1%} in control"
+        shares = shares.format_map(row)
         if row["p"] is None:
             return f"{shares}; no effect can be estimated ({row['note']})."
         return f"{shares}{'' if row['p'] < 0.05 else ', which could be chance'}."
@@ -130,7 +131,8 @@ def _exposure(control: Result, arm: Result, k: int) -> list[str]:
     sentences = []
     if arm["div_at_k"] is not None:
         sentences.append(
-            f"{arm['div_at_k']:.1%} of lists held every tone in their top {k}, against {control['div_at_k']:.1%} in control."
+            f"{arm['div_at_k']:.1%} of lists held every tone in their top {k}, "
+            f"against {control['div_at_k']:.1%} in control."
         )
     gini = f"The Gini of impressions was {arm['gini']:.2f} against {control['gini']:.2f}"
     if arm["saves"] and control["saves"]:

@@ -35,7 +35,7 @@ def standard_names(
     headers: Sequence[str], required: Sequence[str], optional: Sequence[str] = ()
 ) -> dict[str, str]:
     """The standard name of each header that has one, whatever its case or spacing."""
-    names = {}
+    names: dict[str, str] = {}
     for name in (*required, *optional):
         matches = [header for header in headers if header_key(header) == header_key(name)]
         if len(matches) > 1:

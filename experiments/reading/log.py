@@ -1,4 +1,4 @@
-"""One pass over an impression log, in any row order, that keeps a row for each list and counts for each item."""
+"""One pass over an impression log, in any row order, into a row for each list and counts for each item."""
 
 from collections import deque
 from collections.abc import Iterable

@@ -27,7 +27,7 @@ UNLABELLED = -1
 class Summary:
     """`runs` has counts over the top positions: `shown`, the actions, `shown:TONE` and `saved:TONE`.
 
-    Its `at:` columns hold a bit for each of those positions. The arrays have a value for each row of the batch.
+    Its `at:` columns hold a bit for each of those positions. The arrays cover every row of the batch.
     """
 
     runs: pl.DataFrame

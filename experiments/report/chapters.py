@@ -50,7 +50,7 @@ def _effects(report: Result) -> Drawn:
     if guardrails := report["non_inferiority"]:
         yield (
             "Guardrails",
-            "A guardrail holds when its whole interval lies to the right of the dashed line, the fall that is allowed."
+            "A guardrail holds when its whole interval is right of the dashed line, the fall allowed."
             + " Estimates allow for each user's earlier behaviour."
             * any(row["variance_reduced"] for row in guardrails),
             plots.forest(report, {"": guardrails}, _outcome, guardrails[0]["margin"]),
@@ -58,7 +58,8 @@ def _effects(report: Result) -> Drawn:
     if report["by_position"]:
         yield (
             "Effect at each position",
-            "Saves per impression against control. A gain at every position does not come from moving items up the list.",
+            "Saves per impression against control. "
+            "A gain at every position does not come from moving items up the list.",
             plots.series(
                 report, plots.by_outcome(report["by_position"]["each"], PER_LIST), "position", "Position"
             ),
@@ -69,17 +70,17 @@ def _exposure(report: Result) -> Drawn:
     if report["exposure"]:
         yield (
             "What each arm showed",
-            "The last bars on the left are Div@k: lists that hold every tone.",
+            "In the first panel, the last group of bars is Div@k: lists that hold every tone.",
             plots.exposure(report),
         )
         yield (
             FOCAL_TONES,
-            "Shares of labelled impressions. A recommender that matches on looks repeats the focal item's tone.",
+            "Shares of labelled impressions. Matching on looks tends to repeat the focal item's tone.",
             plots.focal_tones(report),
         )
     yield (
         "Concentration",
-        "Lorenz curves over every item in the log. The nearer the diagonal, the more evenly items share attention.",
+        "Lorenz curves over every item in the log. The nearer the diagonal, the more even the shares.",
         plots.lorenz(report),
     )
 
@@ -94,8 +95,8 @@ def _groups(report: Result) -> Drawn:
 
     yield (
         "By earlier preference",
-        "Users prefer deeper tones if, before the experiment, they were in the top fifth both for the variety of "
-        "tones that they saw (exposure) and for their rate of saving deeper tones (engagement).",
+        "Users prefer deeper tones if, before the experiment, they were in the top fifth both for the "
+        "variety of tones that they saw (exposure) and for their rate of saving deeper tones (engagement).",
         forest(("preference", "segments"), GROUP_OUTCOMES),
     )
     yield (

@@ -1,7 +1,6 @@
 """The report as one HTML page that needs no network."""
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from matplotlib.colors import to_hex
 
 from experiments.drawing import colour
 from experiments.outcomes import OUTCOMES, effect_label
@@ -24,7 +23,7 @@ def render(report: Result) -> str:
     return environment.get_template("report.html").render(
         report=report,
         colours={arm: colour(index) for index, arm in enumerate(report["arms"])},
-        tone_colours=dict(zip(report["tones"], map(to_hex, tone_colours(report)), strict=True)),
+        tone_colours=dict(zip(report["tones"], tone_colours(report), strict=True)),
         effect_label=effect_label,
         chapters=chapters(report),
         tables=[table for table in tables(report) if table.rows],

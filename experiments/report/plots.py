@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.colors import LinearSegmentedColormap, to_hex, to_rgb
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
@@ -43,7 +43,7 @@ def forest(
             places = [labels.index(label(row)) + _dodge(index, len(variants)) for row in own]
             panel.hlines(
                 places,
-                *([row[end] for row in own] for end in ("low", "high")),
+                *_ends(own),
                 colors=colour(index + 1),
                 linewidth=2,
             )
@@ -78,7 +78,7 @@ def series(report: Result, columns: dict[str, list[Result]], step: str, title: s
             places = [row[step] + _dodge(index, len(report["variants"])) / 2 for row in own]
             panel.vlines(
                 places,
-                *([row[end] for row in own] for end in ("low", "high")),
+                *_ends(own),
                 colors=colour(index + 1),
                 alpha=0.55,
             )
@@ -138,13 +138,13 @@ def focal_tones(report: Result) -> Figure | None:
             bars = panel.barh(
                 range(len(focal)), widths, 0.74, left, color=shade, edgecolor="white", linewidth=0.6
             )
-            labels = [f"{width:.0%}" if width > 0.045 * len(arms) else "" for width in widths]
+            labels = [f"{width:.0%}" if width > 0.033 * len(arms) else "" for width in widths]
             panel.bar_label(
                 bars,
                 labels,
                 label_type="center",
                 size=8.5,
-                color="white" if sum(shade[:3]) < 1.6 else "#2a1a10",
+                color="white" if sum(to_rgb(shade)) < 1.6 else "#2a1a10",
             )
             left += widths
         panel.set(title=short(arm, 20), xlim=(0, 1), xticks=[])
@@ -156,12 +156,12 @@ def focal_tones(report: Result) -> Figure | None:
     return figure
 
 
-def tone_colours(report: Result) -> list[tuple[float, ...]]:
+def tone_colours(report: Result) -> list[str]:
     """Skin-like shades only where the groups' order is known."""
     ramp = (
         TONE_RAMP if report["deeper_tones"] else LinearSegmentedColormap.from_list("", ["#d5e6f5", "#123f66"])
     )
-    return [tuple(shade) for shade in ramp(np.linspace(0, 1, len(report["tones"])))]
+    return [to_hex(shade) for shade in ramp(np.linspace(0, 1, len(report["tones"])))]
 
 
 def lorenz(report: Result) -> Figure:
@@ -187,7 +187,7 @@ def persistence(report: Result) -> Figure | None:
             shade = colour(place) if row["variant"] else "#11151a"
             panel.hlines(place, row["low"], row["high"], colors=shade, linewidth=2)
             panel.plot(row["mean"], place, "o" if row["variant"] else "D", color=shade, markersize=5.5)
-        panel.set_title(OUTCOMES[name].label)
+        panel.set_title(OUTCOMES[name].label.removesuffix(" of saves"), size=9.5)
         panel.grid(axis="x")
         panel.spines["left"].set_visible(False)
         panel.xaxis.set_major_locator(MaxNLocator(3))
@@ -196,6 +196,10 @@ def persistence(report: Result) -> Figure | None:
     axes[0].set_yticks(range(len(groups)), [short(arm, 20) if arm else "all, after launch" for arm in groups])
     axes[0].set_ylim(len(groups) - 0.5, -0.5)
     return figure
+
+
+def _ends(rows: list[Result]) -> tuple[list[float], list[float]]:
+    return [row["low"] for row in rows], [row["high"] for row in rows]
 
 
 def _dodge(index: int, count: int) -> float:

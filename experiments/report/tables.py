@@ -93,6 +93,7 @@ def tables(report: Result) -> Iterator[Table]:
             yield _estimates(title, section["tests"], ("Earlier", "Later"))
         elif key == "persistence":
             yield _estimates(title, section["effects"], ("Control", "After"))
+            yield _estimates("After launch, for each list", section["per_list"], ("Control", "After"))
         elif key == "adjusted":
             yield _estimates(title, section["effects"], note=f"Controls: {', '.join(section['controls'])}.")
         else:
@@ -113,7 +114,7 @@ def tables(report: Result) -> Iterator[Table]:
             for (variant, name, split), test in tests.items()
         ],
         labels=3,
-        note="Wald tests that all groups share one effect, with Holm's correction within each table of groups.",
+        note="Wald tests that all groups share one effect, Holm-corrected within each table of groups.",
     )
 
 

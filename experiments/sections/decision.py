@@ -28,7 +28,7 @@ def variance_reduction(study: Study) -> list[Result]:
 
 
 def non_inferiority(study: Study, margin: float, reduced: list[Result]) -> list[Result]:
-    """Each guardrail `holds` if its whole interval is above -margin, is `worse` if below, or is `undecided`."""
+    """A guardrail `holds` if its whole interval is above -margin, is `worse` if below, or `undecided`."""
     results = []
     for name in study.available(GUARDRAILS):
         for row in _best_estimates(study, name, reduced):

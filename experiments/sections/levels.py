@@ -18,7 +18,7 @@ def by_query(study: Study) -> list[Result]:
     users, controls = with_controls(study)
     lists = study.during.select("user", "variant", "day", *outcomes, queries=1)
     lists = lists.join(users.select("user", *controls), on="user", maintain_order="left")
-    models = [("none", users, [])]
+    models: list[tuple[str, pl.DataFrame, list[str]]] = [("none", users, [])]
     if controls:
         models.append(("users", users, controls))
     models.append(("users and date" if controls else "date", lists, [*controls, "day"]))

@@ -59,14 +59,19 @@ def persistence(study: Study) -> Result:
     arms = {arm: tested.filter(pl.col("variant") == arm) for arm in study.weights}
     groups = [("during", arm, users) for arm, users in arms.items()] + [("after", None, launched)]
     means, effects = [], []
-    for name in study.available(TABLE_1):
+    for name in study.available([*TABLE_1, "queries"]):
         for period, arm, users in groups:
             if len(values := users[name].to_numpy()) > 1:
                 mean, reach = float(values.mean()), float(Z_95 * values.std(ddof=1) / np.sqrt(len(values)))
                 place = {"outcome": name, "period": period, "variant": arm, "users": len(values)}
                 means.append(place | {"mean": mean, "low": mean - reach, "high": mean + reach})
         effects.append(_later_against_earlier(arms[study.control], launched, name, pl.lit(1)))
-    return {"days": days, "means": means, "effects": effects}
+    # Totals also follow how often users come back, which these rates do not.
+    rates = [
+        _later_against_earlier(arms[study.control], launched, name, pl.col("queries"))
+        for name in study.available([*PER_LIST, "complete"])
+    ]
+    return {"days": days, "means": means, "effects": effects, "per_list": rates}
 
 
 def spillover(study: Study) -> Result:

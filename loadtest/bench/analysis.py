@@ -1,4 +1,4 @@
-"""`evenrank analyze` on a log the size of Kumar et al.'s, against one group-by-user pass over the same file."""
+"""`evenrank analyze` on a log the size of Kumar et al.'s, against one group-by-user pass over it."""
 
 import json
 import multiprocessing

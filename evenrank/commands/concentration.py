@@ -1,0 +1,73 @@
+"""`evenrank urn` and `evenrank market`."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+app = typer.Typer()
+
+AsJson = Annotated[bool, Option("--json", help="Print the results as JSON.")]
+Seed = Annotated[int, Option(min=0, help="The seed of the random draws.")]
+Out = Annotated[Path | None, Option(file_okay=False, help="A folder to write the plots in.")]
+
+
+@app.command()
+def urn(
+    p: Annotated[float, Option(min=0, max=1, help="The chance that a shopper prefers white.")] = 0.7,
+    r: Annotated[float, Option(min=0, max=1, help="The chance of taking the recommendation.")] = 0.5,
+    s: Annotated[float, Option(min=0, max=1e6, help="How sharply the recommender favours the leader.")] = 50,
+    purchases: Annotated[int, Option(min=2, max=50_000, help="Purchases in each market.")] = 5000,
+    sweep: Annotated[bool, Option("--sweep", help="Also try every (p, r). Implied by --out.")] = False,
+    seed: Seed = 0,
+    out: Out = None,
+    as_json: AsJson = False,
+) -> None:
+    """Fleder and Hosanagar's two-urn model of how a recommender concentrates sales."""
+    from experiments.concentration import text
+    from experiments.concentration import urn as model
+
+    settings = model.Urn(p, r, s)
+    result = model.summarise(settings, purchases)
+    if sweep or out:
+        result["sweep"] = model.sweep(settings)
+    if out:
+        from experiments.concentration.figures import write_urn
+
+        typer.echo(f"Wrote {', '.join(write_urn(out, settings, result, seed))} in {out}", err=True)
+    typer.echo(json.dumps(result, allow_nan=False) if as_json else text.describe_urn(result))
+
+
+@app.command()
+def market(
+    runs: Annotated[int, Option(min=1, max=100_000, help="The number of maps.")] = 1000,
+    shoppers: Annotated[int, Option(min=2, max=2000, help="Shoppers on a map.")] = 50,
+    products: Annotated[int, Option(min=2, max=2000, help="Products on a map.")] = 50,
+    periods: Annotated[int, Option(min=1, max=10_000, help="Periods without, then with, advice.")] = 100,
+    k: Annotated[float, Option(min=0, max=30, help="How much distance matters to shoppers.")] = 10.0,
+    delta: Annotated[float, Option(min=0, max=100, help="The salience of a recommended product.")] = 15.0,
+    neighbours: Annotated[int, Option(min=1, help="Similar shoppers that a recommender consults.")] = 5,
+    eta: Annotated[float, Option(min=0, max=100, help="How hard discovery discounts popularity.")] = 1.25,
+    loyalty: Annotated[float, Option(min=-50, max=50, help="Habit; below 0, variety seeking.")] = 0.0,
+    awareness: Annotated[float, Option(min=0, max=1, help="The share of products known at first.")] = 1.0,
+    externality: Annotated[float, Option(min=-10, max=10, help="The utility of log popularity.")] = 0.0,
+    sensitivity: Annotated[bool, Option("--sensitivity", help="Vary delta and k. Implied by --out.")] = False,
+    seed: Seed = 0,
+    out: Out = None,
+    as_json: AsJson = False,
+) -> None:
+    """Fleder and Hosanagar's simulated market, under each recommender."""
+    from experiments.concentration import comparison, text
+    from experiments.concentration.market import Market
+
+    settings = Market(shoppers, products, periods, k, delta, neighbours, eta, loyalty, awareness, externality)
+    result = comparison.compare(settings, runs, seed)
+    if sensitivity or out:
+        result["sensitivity"] = comparison.sensitivity(settings, runs, seed)
+    if out:
+        from experiments.concentration.figures import write_market
+
+        typer.echo(f"Wrote {', '.join(write_market(out, settings, result, seed))} in {out}", err=True)
+    typer.echo(json.dumps(result, allow_nan=False) if as_json else text.describe_market(result))

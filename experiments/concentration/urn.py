@@ -1,0 +1,122 @@
+"""The two-urn model (section 4): two products, and a recommender that favours whichever has sold more."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import brentq
+from scipy.special import expit
+
+from ranking.metrics import gini
+from retrieval.errors import InputError
+
+Floats = NDArray[np.float64]
+SWEEP_POINTS = 31
+SWEEP_PURCHASES = 1000
+
+
+@dataclass(frozen=True)
+class Urn:
+    p: float = 0.7  # the chance that a shopper prefers white
+    r: float = 0.5  # the chance that a shopper takes the recommendation
+    s: float = 50  # how sharply the recommender favours the leader
+
+    def __post_init__(self) -> None:
+        if np.isnan([self.p, self.r, self.s]).any():
+            raise InputError("--p, --r and --s must be numbers")
+
+    def chance_of_white(self, share: Floats | float) -> Floats:
+        """Equation 5."""
+        return np.asarray(self.p * (1 - self.r) + self.r * expit(self.s * (share - 0.5)))
+
+    def fixed_points(self) -> dict[float, bool]:
+        """The shares that reproduce themselves, and whether each is stable."""
+        grid = np.linspace(0, 1, 4001)
+        sign = np.sign(self.chance_of_white(grid) - grid)
+        points = {
+            float(brentq(lambda x: self.chance_of_white(x) - x, grid[at], grid[at + 1])): bool(sign[at] > 0)
+            for at in np.flatnonzero(sign[:-1] * sign[1:] < 0)
+        }
+        around = np.concatenate(([1], sign, [-1]))
+        points |= {float(grid[at]): bool(around[at] > around[at + 2]) for at in np.flatnonzero(sign == 0)}
+        return dict(sorted(points.items()))
+
+    def paths(self, count: int, purchases: int, seed: int) -> Floats:
+        """White's share in `count` markets, after each purchase. The urn starts with one ball of each colour."""
+        rng = np.random.default_rng(seed)
+        white, shares = np.ones(count), np.full((purchases + 1, count), 0.5)
+        for sold in range(purchases):
+            white += rng.random(count) < self.chance_of_white(shares[sold])
+            shares[sold + 1] = white / (sold + 3)
+        return shares.T
+
+
+def outcomes(urns: Sequence[Urn], purchases: int) -> list[dict[float, float]]:
+    """For each urn, the chance of ending at each stable share: that of being on its side of the unstable one."""
+    points = [urn.fixed_points() for urn in urns]
+    stable = [[share for share, is_stable in found.items() if is_stable] for found in points]
+    results = [{shares[0]: 1.0} for shares in stable]
+    if split := [index for index, shares in enumerate(stable) if len(shares) > 1]:
+        shares = np.arange(1, purchases + 2) / (purchases + 2)
+        for index, chances in zip(
+            split, _final_counts([urns[index] for index in split], purchases), strict=True
+        ):
+            watershed = next(share for share, is_stable in points[index].items() if not is_stable)
+            below = np.where(np.isclose(shares, watershed, rtol=0, atol=1e-9), 0.5, shares < watershed)
+            low = float(chances @ below)
+            results[index] = {stable[index][0]: low, stable[index][-1]: 1 - low}
+    return results
+
+
+def _final_counts(urns: Sequence[Urn], purchases: int) -> Floats:
+    """The exact distribution of white's sales, carried forward one purchase at a time. The urns share `s`."""
+    own, followed = np.array([(urn.p * (1 - urn.r), urn.r) for urn in urns]).T
+    recommender = Urn(r=1, s=urns[0].s)
+    chances = np.zeros((purchases + 1, len(urns)))
+    chances[0] = 1
+    for sold in range(purchases):
+        advice = recommender.chance_of_white(np.arange(1, sold + 2) / (sold + 2))
+        moving = chances[: sold + 1] * (own + advice[:, None] * followed)
+        chances[: sold + 1] -= moving
+        chances[1 : sold + 2] += moving
+    return chances.T
+
+
+def two_product_gini(share: float) -> float:
+    return gini([share, 1 - share])
+
+
+def expected_gini(chances: dict[float, float]) -> float:
+    return sum(chance * two_product_gini(share) for share, chance in chances.items())
+
+
+def summarise(urn: Urn, purchases: int) -> dict[str, Any]:
+    points, chances = urn.fixed_points(), outcomes([urn], purchases)[0]
+    return {
+        "version": 1,
+        "settings": asdict(urn) | {"purchases": purchases},
+        "fixed_points": list(points),
+        "stable": list(points.values()),
+        "outcomes": [{"share": share, "probability": chance} for share, chance in chances.items()],
+        "expected_gini": expected_gini(chances),
+        "gini_without": two_product_gini(urn.p),
+    }
+
+
+def sweep(urn: Urn, points: int = SWEEP_POINTS) -> dict[str, Any]:
+    """Figure 6: the expected change in the Gini, with a row for each r and a column for each p."""
+    grid = np.linspace(0, 1, points).tolist()
+    urns = [replace(urn, p=p, r=r) for r in grid for p in grid]
+    ends = outcomes(urns, SWEEP_PURCHASES)
+    change = np.array(
+        [expected_gini(end) - two_product_gini(one.p) for one, end in zip(urns, ends, strict=True)]
+    )
+    return {
+        "p": grid,
+        "r": grid,
+        "gini_change": change.reshape(points, points).tolist(),
+        "share_concentrated": float(np.mean(change > 1e-6)),
+        "share_diversified": float(np.mean(change < -1e-6)),
+    }
