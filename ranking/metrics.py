@@ -15,7 +15,7 @@ def shares(counts: ArrayLike) -> NDArray[np.float64]:
     """Counts as shares along the last axis; zeros where there are none."""
     values = np.asarray(counts, dtype=np.float64)
     totals = values.sum(axis=-1, keepdims=True)
-    return np.divide(values, totals, out=np.zeros_like(values), where=totals > 0)
+    return np.asarray(values / np.where(totals > 0, totals, 1))
 
 
 def entropy_bits(counts: ArrayLike) -> NDArray[np.float64]:

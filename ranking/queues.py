@@ -1,0 +1,77 @@
+"""Candidates waiting for a place, in one queue for each group, best first."""
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+Positions = NDArray[np.int64]
+OPEN = -1  # a place not yet filled; also ends a queue
+
+
+@njit(cache=True)
+def make_queues(
+    utility: NDArray[np.float64], groups: NDArray[np.int8], liftable: NDArray[np.bool_], tones: int, room: int
+) -> Positions:
+    """The best `room` of each tone, then of labelled items below the floor, then of unlabelled items."""
+    queues = np.full((tones + 2, room + 1), OPEN)
+    lengths = np.zeros(tones + 2, np.int64)
+    for item in range(len(utility)):
+        queue = tones + 1 if groups[item] == tones else groups[item] if liftable[item] else tones
+        place = lengths[queue]
+        if place < room:
+            lengths[queue] += 1
+        elif utility[item] > utility[queues[queue, room - 1]]:
+            place -= 1
+        else:
+            continue
+        while place and utility[queues[queue, place - 1]] < utility[item]:
+            queues[queue, place] = queues[queue, place - 1]
+            place -= 1
+        queues[queue, place] = item
+    return queues
+
+
+@njit(cache=True, inline="always")
+def beats(value: float, item: int, best_value: float, best: int) -> bool:
+    """Ties keep input order."""
+    return best == OPEN or value > best_value or (value == best_value and item < best)
+
+
+@njit(cache=True)
+def fits(item: int, picks: Positions, cap_values: NDArray[np.int64], cap_limits: NDArray[np.int64]) -> bool:
+    """Whether every cap has room for the item. The value 0 stands for none, and is not capped."""
+    for cap in range(len(cap_limits)):
+        if cap_values[cap, item]:
+            used = 0
+            for pick in picks:
+                used += pick != OPEN and cap_values[cap, pick] == cap_values[cap, item]
+            if used >= cap_limits[cap]:
+                return False
+    return True
+
+
+@njit(cache=True)
+def merge_by_utility(
+    queues: Positions,
+    utility: NDArray[np.float64],
+    k: int,
+    cap_values: NDArray[np.int64],
+    cap_limits: NDArray[np.int64],
+) -> Positions:
+    """The list with no diversification."""
+    picks = np.full(k, OPEN)
+    heads = np.zeros(len(queues), np.int64)
+    count = 0
+    while count < k:
+        best, best_queue, best_value = OPEN, 0, 0.0
+        for queue in range(len(queues)):
+            item = queues[queue, heads[queue]]
+            if item != OPEN and beats(utility[item], item, best_value, best):
+                best, best_queue, best_value = item, queue, utility[item]
+        if best == OPEN:
+            break
+        heads[best_queue] += 1
+        if len(cap_limits) == 0 or fits(best, picks, cap_values, cap_limits):
+            picks[count] = best
+            count += 1
+    return picks[:count]
