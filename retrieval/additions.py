@@ -1,0 +1,57 @@
+"""Items added since the snapshot was built. They are in no index, so they are searched exactly."""
+
+import numpy as np
+
+from retrieval.filters import Filter
+from retrieval.index import Vectors, nearest_among
+from retrieval.keys import ABSENT, NO_KEYS, Rows
+from retrieval.snapshot import Snapshot
+
+FEW = 64  # so many are simply added to every shortlist
+HOME_CELLS = 4
+NEAREST_TO_CELL = 8  # of each group
+
+
+class Additions:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._catalog, self._centroids = snapshot.catalog, snapshot.index.centroids
+        self._first = snapshot.catalog.rows
+        self._homes = np.empty((0, min(HOME_CELLS, len(self._centroids))), np.int64)
+        self._near_cell: dict[int, tuple[int, Rows]] = {}
+        self.rows = NO_KEYS
+
+    def refresh(self) -> None:
+        """Take in the catalog's new rows, and let go of its dead ones."""
+        fresh = self._catalog.vectors.values[self._first + len(self._homes) :]
+        width = self._homes.shape[1]
+        homes = np.argpartition(-(fresh @ self._centroids.T), width - 1, axis=1)[:, :width]
+        self._homes = np.vstack((self._homes, homes))
+        self.rows = self._first + np.flatnonzero(self._catalog.alive.values[self._first :])
+
+    def nearest(self, vector: Vectors, depth: int, conditions: Filter = ()) -> Rows:
+        rows = self.rows[self._catalog.passing(conditions, self.rows)] if conditions else self.rows
+        if len(rows) <= max(FEW, depth):
+            return rows
+        groups = self._catalog.groups.array[rows]
+        subsets = np.full((self._catalog.tones.unlabelled + 1, len(rows)), ABSENT)
+        for group, subset in enumerate(subsets):
+            members = rows[groups == group]
+            subset[: len(members)] = members
+        found = nearest_among(self._catalog.vectors.array, vector, subsets, depth)
+        return np.asarray(found[found != ABSENT])
+
+    def near(self, cell: int) -> Rows:
+        """Those that could be neighbours of the items of a cell, without a search for each request."""
+        if len(self.rows) <= FEW or len(self._centroids) == 1:
+            return self.rows
+        known, rows = self._near_cell.get(cell, (0, NO_KEYS))
+        if self._catalog.rows - known > FEW // 4:
+            at_home = self._first + np.flatnonzero(self._homes == cell) // self._homes.shape[1]
+            rows = np.union1d(at_home, self.nearest(self._centroids[cell], NEAREST_TO_CELL))
+            known = self._catalog.rows
+            self._near_cell[cell] = known, rows
+        return (
+            rows
+            if known == self._catalog.rows
+            else np.concatenate((rows, np.arange(known, self._catalog.rows)))
+        )

@@ -1,0 +1,105 @@
+"""The data folder: its snapshots, and the one file that says which of them is published."""
+
+import os
+import secrets
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import msgspec
+from filelock import FileLock
+
+from retrieval.errors import InputError
+
+FORMAT = 1
+KEPT_BUILDS = 3  # the published one, and two to roll back to
+
+
+class Release(msgspec.Struct, frozen=True):
+    snapshot: str
+    items: int  # in the user's file
+    replaced: int = 0  # live changes up to this sequence number gave way to a file
+    folded: int = 0  # live changes up to this one need no replay
+
+
+class _Published(msgspec.Struct):
+    format: int
+    releases: list[Release] = []  # one for each build, the newest last; a fold replaces the last
+
+
+class DataFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._published = path / "published.json"
+        self._snapshots = path / "snapshots"
+
+    def releases(self) -> list[Release]:
+        try:
+            published = msgspec.json.decode(self._published.read_bytes(), type=_Published)
+        except FileNotFoundError:
+            return []
+        except ValueError:
+            raise InputError(
+                f"{self._published} is damaged; delete it and run `evenrank build` again"
+            ) from None
+        if published.format > FORMAT:
+            raise InputError(f"{self._published} has format {published.format}; upgrade evenrank to read it")
+        return published.releases
+
+    def current(self) -> Release:
+        if releases := self.releases():
+            return releases[-1]
+        raise InputError(f"{self.path} holds no catalog; run `evenrank build FILE --data {self.path}` first")
+
+    def folder_of(self, release: Release) -> Path:
+        return self._snapshots / release.snapshot
+
+    def lock(self, job: str = "publish") -> FileLock:
+        return FileLock(self.path / f"{job}.lock")
+
+    @contextmanager
+    def draft(self, job: str) -> Iterator[Path]:
+        """A folder for a new snapshot, which is removed unless it is published. The caller holds the job's lock."""
+        drafts = self.path / f"{job}.draft"
+        shutil.rmtree(drafts, ignore_errors=True)  # what a killed run left
+        folder = drafts / f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(3)}"
+        folder.mkdir(parents=True)
+        try:
+            yield folder
+        finally:
+            shutil.rmtree(drafts, ignore_errors=True)
+
+    def publish(self, releases: list[Release], draft: Path | None = None) -> None:
+        """Switch by one rename. The caller holds the lock."""
+        releases = releases[-KEPT_BUILDS:]
+        if draft:
+            self._snapshots.mkdir(exist_ok=True)
+            _sync(draft.rename(self._snapshots / draft.name))
+            _sync(self._snapshots)
+        pending = self._published.with_suffix(".new")
+        pending.write_bytes(msgspec.json.encode(_Published(FORMAT, releases)))
+        _sync(pending)
+        pending.replace(self._published)
+        _sync(self.path)
+        # A worker that still maps a removed snapshot keeps its pages until it lets go.
+        for folder in set(self._snapshots.iterdir()) - set(map(self.folder_of, releases)):
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def roll_back(self) -> Release:
+        self.current()
+        with self.lock():
+            releases = self.releases()[:-1]
+            if not releases:
+                raise InputError(f"{self.path} holds no earlier build to roll back to")
+            self.publish(releases)
+        return releases[-1]
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

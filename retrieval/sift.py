@@ -1,0 +1,206 @@
+"""From a shortlist to candidates: exact cosines, eligibility, and whether the search went deep enough."""
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from retrieval.catalog import Catalog
+from retrieval.errors import InputError
+from retrieval.filters import Condition, Filter, among
+from retrieval.geometry import TYPICAL_NEIGHBOURS, relevance
+from retrieval.keys import ABSENT, Keys, Rows
+from retrieval.search import Candidates, Search
+
+Flags = NDArray[np.bool_]
+Floats = NDArray[np.float64]
+SPARE = 4  # candidates beyond k in each group, for utility to choose from
+_UNFILTERED = np.empty(0, np.bool_)
+_UNCAPPED = np.empty((0, 0), np.int64), np.empty(0, np.int64)
+
+
+def same_as(catalog: Catalog, row: int, names: tuple[str, ...]) -> Filter:
+    """Conditions that rule out whatever shares one of those attributes with the item in `row`."""
+    if row == ABSENT:
+        raise InputError("exclude_same needs a focal item; send item_id instead of embedding")
+    return tuple(Condition(name, none_of=catalog.attribute(name).packed_keys(row)) for name in names)
+
+
+def cap_arrays(catalog: Catalog, caps: tuple[tuple[str, int], ...], rows: Rows) -> tuple[Keys, Keys]:
+    """Each cap's value for each row, and the limits."""
+    if not caps:
+        return _UNCAPPED
+    values = np.empty((len(caps), len(rows)), np.int64)
+    for at, (name, _) in enumerate(caps):
+        attribute = catalog.attribute(name)
+        if attribute.members.pool.used:
+            raise InputError(
+                f"max_per cannot cap {name!r}, which holds lists; use an attribute with one value"
+            )
+        values[at] = attribute.keys.array[rows]
+    return values, np.array([limit for _, limit in caps])
+
+
+class Sieve:
+    """One request's view of its shortlists. The first must be unfiltered, as it sets the relevance scale."""
+
+    __slots__ = ("_random_cosine", "_typical", "filter", "search", "share", "short", "vector")
+
+    def __init__(
+        self, search: Search, conditions: Filter, vector: NDArray[np.float32], random_cosine: float
+    ) -> None:
+        self.search, self.filter, self.vector = search, conditions, vector
+        self._random_cosine, self._typical = random_cosine, np.nan
+        self.short = 0  # a bit for each group that must be searched deeper
+        self.share = 1.0  # of the last shortlist that was eligible
+
+    def sift(self, catalog: Catalog, focal_row: int, rows: Rows, searched: int, totals: Rows) -> Candidates:
+        """rows[:searched] are the nearest of each group, out of `totals`; the rest are further items."""
+        search = self.search
+        passing = catalog.passing(self.filter, rows) if self.filter else _UNFILTERED
+        kept, keys, groups, cosines, scaled, more, self._typical, self.short, self.share = _sift(
+            rows, searched, totals, passing, catalog.vectors.array, catalog.groups.array, catalog.alive.array,
+            catalog.index.keys.array, self.vector, focal_row, search.excluded, search.groups,
+            *cap_arrays(catalog, search.caps, rows), search.k, search.floor, self._typical, self._random_cosine,
+        )  # fmt: skip
+        return Candidates(catalog, focal_row, kept, keys, groups, cosines, scaled, more)
+
+    def unblocked(self, found: Candidates, rows: Rows) -> Rows:
+        """Those rows that the caps could still admit beside the candidates found so far."""
+        catalog, caps = found.catalog, self.search.caps
+        values, limits = cap_arrays(catalog, caps, found.rows)
+        overall, in_group = _admit(found.groups, values, limits, len(self.search.groups), len(found.rows))
+        others, groups = cap_arrays(catalog, caps, rows)[0], catalog.groups.array[rows]
+
+        def blocked(taken: Flags, candidates: Keys) -> Flags:
+            result = np.zeros(candidates.shape[1], np.bool_)
+            for cap, limit in enumerate(limits):
+                used, counts = np.unique(values[cap, taken], return_counts=True)
+                result |= np.isin(candidates[cap], used[(counts >= limit) & (used != 0)])
+            return result
+
+        shut = blocked(overall, others)
+        for group in range(len(self.search.groups)):
+            members = np.flatnonzero(shut & (groups == group))
+            shut[members] = blocked(in_group & (found.groups == group), others[:, members])
+        return rows[~shut]
+
+
+@njit(cache=True, fastmath=True)
+def _cosines(vectors: NDArray[np.float32], rows: Rows, query: NDArray[np.float32]) -> Floats:
+    cosines = np.empty(len(rows))
+    for at, row in enumerate(rows):
+        total = np.float32(0)
+        for dimension in range(len(query)):
+            total += vectors[row, dimension] * query[dimension]
+        cosines[at] = total
+    return cosines
+
+
+@njit(cache=True)
+def _nearest_first(cosines: Floats, rows: Rows) -> Rows:
+    order = np.argsort(-cosines, kind="mergesort")
+    for start in range(1, len(order)):  # ties keep input order
+        at, entry = start, order[start]
+        while at and cosines[order[at - 1]] == cosines[entry] and rows[order[at - 1]] > rows[entry]:
+            order[at] = order[at - 1]
+            at -= 1
+        order[at] = entry
+    return order
+
+
+@njit(cache=True)
+def _admit(
+    groups: NDArray[np.int8], values: Keys, limits: Keys, group_count: int, room: int
+) -> tuple[Flags, Flags]:
+    """Who gets in under the caps, taken in order: into one list of all, and into a list of their own group."""
+    admitted = np.zeros((2, len(groups)), np.bool_)
+    lists = np.empty((group_count + 1, room), np.int64)
+    lengths = np.zeros(group_count + 1, np.int64)
+    for entry, group in enumerate(groups):
+        for kind in range(2):
+            which = group if kind else group_count
+            fits = lengths[which] < room
+            for cap in range(len(limits)):
+                if fits and values[cap, entry]:
+                    used = 0
+                    for other in range(lengths[which]):
+                        used += values[cap, lists[which, other]] == values[cap, entry]
+                    fits = used < limits[cap]
+            if fits:
+                admitted[kind, entry] = True
+                lists[which, lengths[which]] = entry
+                lengths[which] += 1
+    return admitted[0], admitted[1]
+
+
+@njit(cache=True)
+def _sift(
+    rows: Rows,
+    searched: int,
+    totals: Rows,
+    passing: Flags,
+    vectors: NDArray[np.float32],
+    all_groups: NDArray[np.int8],
+    alive: Flags,
+    all_keys: Keys,
+    query: NDArray[np.float32],
+    focal_row: int,
+    excluded: Keys,
+    wanted: Flags,
+    cap_values: Keys,
+    cap_limits: Keys,
+    k: int,
+    floor: float,
+    typical: float,
+    random_cosine: float,
+) -> tuple[Rows, Keys, NDArray[np.int8], Floats, Floats, bool, float, int, float]:
+    groups, keys, living = all_groups[rows], all_keys[rows], alive[rows]
+    cosines = _cosines(vectors, rows, query)
+    excluded = np.sort(excluded)
+    # Nothing is known beyond a group's horizon, unless the search saw the whole group.
+    horizons, seen = np.full(len(wanted), np.inf), np.zeros(len(wanted), np.int64)
+    for entry in range(searched):
+        horizons[groups[entry]] = min(horizons[groups[entry]], cosines[entry])
+        seen[groups[entry]] += 1
+
+    eligible = np.empty(len(rows), np.int64)
+    count, neighbours, asked, total, previous = 0, 0, 0, 0.0, ABSENT
+    for entry in _nearest_first(cosines, rows):
+        if rows[entry] == previous or rows[entry] == focal_row or not living[entry]:
+            continue
+        previous = rows[entry]
+        if neighbours < TYPICAL_NEIGHBOURS:
+            neighbours, total = neighbours + 1, total + cosines[entry]
+        asked += wanted[groups[entry]]
+        if (
+            wanted[groups[entry]]
+            and (not len(passing) or passing[entry])
+            and not among(keys[entry], excluded)
+        ):
+            eligible[count] = entry
+            count += 1
+    eligible = eligible[:count]
+    if np.isnan(typical):
+        typical = total / neighbours if neighbours else 1.0
+
+    values = cap_values[:, eligible] if len(cap_limits) else cap_values
+    overall, in_group = _admit(groups[eligible], values, cap_limits, len(wanted), k + SPARE)
+    # One more than k shows whether there is a next page.
+    last_needed = cosines[eligible[overall][k]] if overall.sum() > k else -np.inf
+    reach = relevance(horizons, typical, random_cosine)
+    sure = np.zeros(len(wanted), np.int64)
+    for entry in eligible[in_group]:
+        sure[groups[entry]] += cosines[entry] >= horizons[groups[entry]]
+    short = 0
+    for group in range(len(wanted)):
+        # Beyond what nearness alone gives it, the DPP gives a tone about half of a list at most.
+        lifted_enough = group == len(wanted) - 1 or sure[group] > k // 2 or reach[group] < floor
+        enough = sure[group] > k or (horizons[group] <= last_needed and lifted_enough)
+        if wanted[group] and seen[group] < totals[group] and not enough:
+            short |= 1 << group
+
+    kept = eligible[overall | in_group]
+    nearest = cosines[kept]
+    scaled = relevance(nearest, typical, random_cosine)
+    share = in_group.sum() / max(1, asked)
+    return rows[kept], keys[kept], groups[kept], nearest, scaled, len(kept) < count, typical, short, share
