@@ -1,0 +1,101 @@
+"""`build` and `rollback`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from evenrank.options import Config, Data
+
+if TYPE_CHECKING:
+    from retrieval.reading import CatalogFile
+    from service.jobs.build import Built
+
+app = typer.Typer()
+
+
+@app.command()
+def build(
+    file: Annotated[Path, typer.Argument(help="Parquet, CSV, TSV or JSON Lines; one row for each item.")],
+    data: Data,
+    id_column: Annotated[str | None, typer.Option(help="The column of ids.")] = None,
+    embedding_column: Annotated[str | None, typer.Option(help="The column of vectors.")] = None,
+    tone_column: Annotated[str | None, typer.Option(help="The column of skin tones.")] = None,
+    vectors: Annotated[Path | None, typer.Option(help="A .npy file with a vector for each row.")] = None,
+    tone_scale: Annotated[
+        str | None, typer.Option(help="For numbered tones: buckets, monk or fitzpatrick.")
+    ] = None,
+    tone_groups: Annotated[
+        str | None, typer.Option(help="Your own ranges: light=1-3,medium=4-6,deep=7-10.")
+    ] = None,
+    skip_bad_rows: Annotated[bool, typer.Option("--skip-bad-rows", help="Skip and report bad rows.")] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Publish even if most published items would go.")
+    ] = False,
+    prefer_file: Annotated[
+        bool,
+        typer.Option(
+            "--prefer-file", help="Let the file win over live changes, but for deletions and tone labels."
+        ),
+    ] = False,
+    config: Config = None,
+) -> None:
+    """Read a catalog and publish it, whole or not at all."""
+    from retrieval.reading import CatalogFile, ReadOptions
+    from service.jobs import build as job
+    from service.settings import load_settings
+
+    settings = load_settings(config)
+    source = CatalogFile(
+        file,
+        ReadOptions(
+            id_column, embedding_column, tone_column, vectors, tone_scale, tone_groups, skip_bad_rows
+        ),
+    )
+    print(summary(source, job.build(source, data, settings, force, prefer_file)))
+
+
+def summary(source: "CatalogFile", built: "Built") -> str:
+    items, labelled = built.release.items, sum(built.group_counts[:-1])
+    chosen = ", ".join(f"{role} = {column or '(no column)'}" for role, column in source.columns.items())
+    lines = [
+        f"Published {items:,} items of {built.dimensions} dimensions as {built.release.snapshot}",
+        f"Columns: {chosen}",
+        f"Attributes: {', '.join(built.attributes) or 'none'}",
+    ]
+    if labelled:
+        shares = (
+            f"{name} {count / labelled:.1%}"
+            for name, count in zip(source.tones.names, built.group_counts, strict=False)
+        )
+        lines.append(f"Tones of the {labelled:,} labelled items: {', '.join(shares)}")
+    else:
+        lines.append("No item has a skin tone, so there is nothing to diversify: lists follow utility")
+    lines += (f"Note: {note}" for note in source.notes)
+    if source.skipped:
+        lines += [
+            f"Skipped {source.skipped:,} bad rows:",
+            *(f"  {example}" for example in source.skipped_examples),
+        ]
+    lines += (f"Live changes: {count:,} items {phrase}" for phrase, count in built.live.items())
+    return "\n".join(lines)
+
+
+@app.command()
+def rollback(
+    what: Annotated[Literal["catalog", "model"], typer.Argument()], data: Data, config: Config = None
+) -> None:
+    """Undo the last build or train. Live changes stay."""
+    from retrieval.data_folder import DataFolder
+    from service.settings import load_settings
+    from service.stores.base import store_of
+    from service.stores.journals import roll_back_model
+
+    settings, folder = load_settings(config), DataFolder(data)
+    if what == "catalog":
+        release = folder.roll_back()
+        print(f"Published {release.snapshot} again, built from {release.items:,} items")
+        return
+    with store_of(data, settings) as store:
+        name = roll_back_model(store)
+    print(f"The model {name} is in use again" if name else "No model is in use now: lists follow relevance")

@@ -1,0 +1,88 @@
+"""`logs`, `train` and `experiment`."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from evenrank.options import AsJson, Config, Data, Exact
+from evenrank.printing import table
+
+if TYPE_CHECKING:
+    from service.jobs.train import Training
+
+app = typer.Typer()
+
+
+@app.command()
+def logs(
+    data: Data,
+    out: Annotated[Path, typer.Option(help="A .parquet, .csv, .tsv or .jsonl file.", metavar="FILE")],
+    experiment: Annotated[
+        str | None, typer.Option(help="Fill in each row's period and arm for this one.")
+    ] = None,
+    exact: Exact = False,
+    config: Config = None,
+) -> None:
+    """Write the impression log: one row for each item shown."""
+    from service.jobs.impressions import write_log
+    from service.settings import load_settings
+    from service.stores.base import store_of
+
+    with store_of(data, load_settings(config)) as store:
+        written = write_log(store, out, experiment, spreadsheet_safe=not exact)
+    print(f"Wrote {written.rows:,} rows to {out}")
+    if written.unmatched:
+        print(f"Wrote {written.unmatched:,} events whose list is unknown to {written.unmatched_file}")
+
+
+@app.command()
+def train(data: Data, as_json: AsJson = False, config: Config = None) -> None:
+    """Fit the engagement models on the logged feedback, and publish them if they do better."""
+    from service.jobs import train as job
+    from service.opening import opened
+    from service.settings import load_settings
+
+    with opened(data, load_settings(config)) as (engine, store):
+        result = job.train(engine, store)
+    published = result.model.name if result.model else None
+    print(json.dumps(vars(result) | {"model": published}, indent=2) if as_json else _as_text(result))
+
+
+def _as_text(result: "Training") -> str:
+    parts = [f"{result.lists:,} lists, of which the latest {result.held_out_lists:,} were held out"]
+    for action, found in result.actions.items():
+        effects = ", ".join(f"{name} {value:+.2f}" for name, value in found["coefficients"].items())
+        odds = ", ".join(
+            f"{found['position_odds'][position]:.2f} at {position}" for position in (2, 5, 10, 20)
+        )
+        rows = (
+            [tone, f"{part['rows']:,}", f"{part['predicted']:.3%}", f"{part['observed']:.3%}"]
+            for tone, part in found["calibration"].items()
+        )
+        parts.append(
+            f"{action}: log loss {found['log_loss']:.5f}, against {found['rival_log_loss']:.5f}\n"
+            f"log odds: {effects}\nodds against position 1: {odds}\n"
+            + table(["calibration", "rows", "predicted", "observed"], rows)
+        )
+    return "\n\n".join([*parts, result.verdict])
+
+
+@app.command()
+def experiment(
+    action: Annotated[Literal["stop", "resume"], typer.Argument()],
+    name: str,
+    data: Data,
+    config: Config = None,
+) -> None:
+    """Stop or resume an experiment on every replica, with no restart."""
+    from service.settings import load_settings
+    from service.stores.base import store_of
+    from service.stores.journals import set_stopped
+
+    settings = load_settings(config)
+    settings.require_experiment(name)
+    with store_of(data, settings) as store:
+        set_stopped(store, name, action == "stop")
+    print(f"{name} is {'stopped' if action == 'stop' else 'running'}")

@@ -1,0 +1,66 @@
+"""What the routes share: their worker, and the shape of an error."""
+
+from typing import Annotated, Any, NotRequired
+
+from fastapi import Depends, Request
+from pydantic import ValidationError
+from typing_extensions import TypedDict
+
+from retrieval.errors import InputError, Unavailable, UnknownItem
+from service.http.worker import Worker
+
+
+async def _worker(request: Request) -> Worker:
+    worker: Worker = request.app.state.worker
+    return worker
+
+
+CurrentWorker = Annotated[Worker, Depends(_worker)]
+
+
+class Problem(TypedDict):
+    loc: list[str | int]
+    msg: str
+    type: NotRequired[str]
+
+
+class Error(TypedDict):
+    detail: str | list[Problem]
+
+
+class Refusal(Exception):
+    def __init__(self, status: int, detail: str) -> None:
+        self.status, self.detail = status, detail
+
+
+EXPECTED = (Refusal, InputError, Unavailable, ValidationError)
+ERRORS: dict[int | str, dict[str, Any]] = {
+    status: {"model": Error, "description": meaning}
+    for status, meaning in {
+        401: "The key is missing or wrong",
+        403: "The key does not allow this, or the Host header is not this machine's",
+        404: "No such item",
+        413: "The body is too large",
+        415: "The body is not sent as application/json",
+        422: "A value is wrong",
+        503: "The job cannot be done now; see Retry-After",
+    }.items()
+}
+
+
+def answer_to(error: Exception) -> tuple[int, Error]:
+    """The input is never echoed: it can be huge, private or not JSON at all."""
+    if isinstance(error, Refusal):
+        return error.status, {"detail": error.detail}
+    if isinstance(error, UnknownItem):
+        return 404, {"detail": str(error)}
+    if isinstance(error, Unavailable):
+        return 503, {"detail": "the store cannot do this now; nothing is lost by sending it again"}
+    if isinstance(error, ValidationError):
+        found = error.errors(include_url=False, include_context=False, include_input=False)[:20]
+        return 422, {
+            "detail": [
+                {"loc": ["body", *one["loc"]], "msg": one["msg"], "type": one["type"]} for one in found
+            ]
+        }
+    return 422, {"detail": [{"loc": ["body"], "msg": str(error), "type": "value_error"}]}

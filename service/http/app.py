@@ -1,0 +1,42 @@
+"""The ASGI application."""
+
+from importlib.metadata import version
+
+from fastapi import Depends, FastAPI, Request
+from fastapi.responses import JSONResponse
+from fastapi.security import HTTPBearer
+
+from service import dashboard
+from service.http import feedback, items, lists, operations, simulation
+from service.http.answers import ERRORS, EXPECTED, answer_to
+from service.http.gate import Gate
+from service.http.worker import Worker
+
+ROUTERS = (lists.router, items.router, feedback.router, operations.router)
+
+
+def create_app(worker: Worker) -> Gate:
+    api = FastAPI(
+        title="evenrank",
+        summary="Related items that cover every skin tone and spread exposure.",
+        version=version("evenrank"),
+        lifespan=lambda _: worker.running(),
+        dependencies=[Depends(HTTPBearer(auto_error=False))],  # for the schema; the gate checks the key
+        responses=ERRORS,
+        redirect_slashes=False,
+        docs_url=None,  # the dashboard serves its own, with nothing from a CDN
+        redoc_url=None,
+    )
+    api.state.worker = worker
+    routers = (*ROUTERS, *dashboard.ROUTERS, *([simulation.router] if worker.simulation else []))
+    for router in routers:
+        api.include_router(router)
+    dashboard.mount(api)
+    for kind in EXPECTED:
+        api.add_exception_handler(kind, _error_response)
+    return Gate(api, routers, worker)
+
+
+async def _error_response(_request: Request, error: Exception) -> JSONResponse:
+    status, answer = answer_to(error)
+    return JSONResponse(answer, status, {"Retry-After": "1"} if status == 503 else None)

@@ -1,0 +1,160 @@
+"""Reading and changing items."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter
+from pydantic import BaseModel, ConfigDict, Field
+from typing_extensions import TypedDict
+
+from retrieval import changes
+from retrieval.attributes import attribute_name
+from retrieval.catalog import Item
+from retrieval.changes import Change
+from retrieval.errors import InputError, Unavailable, UnknownItem
+from retrieval.items import MAX_ATTRIBUTES
+from service.engine import checked_vectors
+from service.http.answers import CurrentWorker
+from service.http.worker import Worker
+from service.queries import STRICT, Embedding, Id, Name, Values
+from service.stores.journals import write_changes
+
+router = APIRouter(tags=["Items"])
+MAX_BATCH = 10_000
+
+
+class ItemPatch(BaseModel):
+    model_config = STRICT
+
+    id: Id
+    embedding: Embedding | None = None
+    skin_tone: Annotated[str, Field(max_length=256)] | None = Field(
+        None, description="Null: not yet labelled."
+    )
+    attributes: Annotated[dict[Name, Values | None], Field(max_length=MAX_ATTRIBUTES)] | None = None
+
+
+class NewItem(ItemPatch):
+    embedding: Embedding
+
+
+class NewItems(BaseModel):
+    model_config = STRICT | ConfigDict(
+        json_schema_extra={
+            "examples": [{"items": [{"id": "new-1", "embedding": [0.1, 0.2], "skin_tone": "darkest"}]}]
+        }
+    )
+
+    items: Annotated[list[NewItem], Field(max_length=MAX_BATCH, fail_fast=True)]
+
+
+class ItemPatches(BaseModel):
+    model_config = STRICT | ConfigDict(
+        json_schema_extra={"examples": [{"items": [{"id": "00042", "attributes": {"price": 19.5}}]}]}
+    )
+
+    items: Annotated[list[ItemPatch], Field(max_length=MAX_BATCH, fail_fast=True)]
+
+
+class ItemAnswer(TypedDict):
+    id: str
+    skin_tone: str | None
+    skin_tone_label: str | None
+    attributes: dict[str, Any]
+
+
+class Changed(TypedDict):
+    changed: int
+
+
+def describe(item: Item, worker: Worker) -> ItemAnswer:
+    tone = worker.engine.retriever.tones.name_of(item.group)
+    return {"id": item.id, "skin_tone": tone, "skin_tone_label": item.label, "attributes": item.attributes}
+
+
+@router.get("/items/{id:path}")
+async def get_item(id: str, worker: CurrentWorker) -> ItemAnswer:
+    """`skin_tone_label` is the label as it was given, such as `none` or a number on a scale."""
+    item = await worker.using_catalog(worker.engine.retriever.item, id)
+    if item is None:
+        raise UnknownItem(id)
+    return describe(item, worker)
+
+
+@router.put("/items")
+async def put_items(body: NewItems, worker: CurrentWorker) -> Changed:
+    """Add or replace items, all or none."""
+    vectors = _checked(body.items, worker)
+    made = [
+        changes.put(
+            item.id,
+            vectors[item.id],
+            item.skin_tone or None,
+            {name: value for name, value in (item.attributes or {}).items() if value is not None},
+        )
+        for item in body.items
+    ]
+    await _commit(made, worker)
+    return {"changed": len(body.items)}
+
+
+@router.patch("/items")
+async def patch_items(body: ItemPatches, worker: CurrentWorker) -> Changed:
+    """Change only the fields that are sent, all or none. A null attribute is removed."""
+    vectors = _checked(body.items, worker)
+    await _require([item.id for item in body.items], worker)
+    made = []
+    for item in body.items:
+        if item.id in vectors:
+            made.append(Change(item.id, changes.VECTOR, changes.pack_vector(vectors[item.id])))
+        if "skin_tone" in item.model_fields_set:
+            made.append(Change(item.id, changes.TONE, item.skin_tone or None))
+        made += (
+            changes.set_attribute(item.id, name, value) for name, value in (item.attributes or {}).items()
+        )
+    await _commit(made, worker)
+    return {"changed": len(body.items)}
+
+
+@router.delete("/items/{id:path}")
+async def delete_item(id: str, worker: CurrentWorker) -> Changed:
+    """Remove an item. Only a later PUT brings it back."""
+    await _require([id], worker)
+    await _commit([Change(id, changes.WHOLE, None)], worker)
+    return {"changed": 1}
+
+
+def _checked(items: list[NewItem] | list[ItemPatch], worker: Worker) -> dict[str, Any]:
+    """Refuses a bad batch, and returns the unit vector of each item that has an embedding."""
+    retriever, seen, names = worker.engine.retriever, set(), set(worker.engine.retriever.attribute_names)
+    for item in items:
+        if item.id in seen:
+            raise InputError(f"the id {item.id!r} appears twice in this batch")
+        seen.add(item.id)
+        try:
+            retriever.tones.group_of(item.skin_tone)
+        except InputError as error:
+            raise InputError(f"item {item.id!r}: {error}") from None
+        names.update(map(attribute_name, item.attributes or ()))
+    if len(names) > max(MAX_ATTRIBUTES, len(retriever.attribute_names)):
+        raise InputError(
+            f"a catalog can have {MAX_ATTRIBUTES} attributes, and this batch would give it {len(names)}"
+        )
+    given = {item.id: item.embedding for item in items if item.embedding}
+    if not given:
+        return {}
+    vectors = checked_vectors(list(given.values()), retriever.dimensions, list(map(repr, given)))
+    return dict(zip(given, vectors, strict=True))
+
+
+async def _require(item_ids: list[str], worker: Worker) -> None:
+    if worker.access.down:
+        raise Unavailable("the store is down")
+    await worker.catch_up()  # another worker may have just added or removed them
+    for item_id in await worker.using_catalog(worker.engine.retriever.unknown, item_ids):
+        raise UnknownItem(item_id)
+
+
+async def _commit(made: list[Change], worker: Worker) -> None:
+    if made:
+        await worker.access.write(write_changes, worker.store, made)
+        await worker.catch_up()

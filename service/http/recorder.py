@@ -1,0 +1,69 @@
+"""Notes what was served, and writes it to the store in batches, off the request path."""
+
+import asyncio
+
+import numpy as np
+import structlog
+
+from retrieval.errors import Unavailable
+from retrieval.keys import key_of
+from service.exposure import FOCAL
+from service.http.metrics import Metrics
+from service.http.store_access import StoreAccess
+from service.slate import Slate
+from service.stores.journals import COUNTS
+from service.stores.records import ListRecord
+from service.stores.shared_counts import SharedCounts
+
+MAX_BUFFERED_ITEMS = 1_000_000  # about 100 MB, held while the store is down
+BATCH = 1_000
+log = structlog.get_logger()
+
+
+class Recorder:
+    def __init__(self, access: StoreAccess, counts: SharedCounts, metrics: Metrics) -> None:
+        self.failing = False
+        self._access, self._counts, self._metrics = access, counts, metrics
+        self._lists: list[ListRecord] = []
+        self._focal: list[int] = []
+        self._buffered = 0
+        self._flushing = asyncio.Lock()
+
+    def note(self, slate: Slate, running: tuple[str, ...], degraded: bool) -> None:
+        self._metrics.list_served(slate, degraded)
+        self._counts.count(slate.arm.arm, slate.keys, slate.at)
+        if slate.query.item_id is not None:
+            self._focal.append(key_of(slate.query.item_id))
+        if slate.query.user_id is None or not slate.ids:
+            return
+        if self._buffered < MAX_BUFFERED_ITEMS:
+            self._lists.append(slate.record(slate.query.user_id, running))
+            self._buffered += len(slate.ids)
+        else:
+            self._metrics.count("lists_unlogged")
+
+    async def flush(self, now: float) -> None:
+        """Lists wait for the store to come back. Counts that it misses stay with this worker alone."""
+        async with self._flushing:
+            await self._write(now)
+
+    async def _write(self, now: float) -> None:
+        write, store = self._access.write, self._access.store
+        if self._focal:
+            self._counts.count(FOCAL, np.array(self._focal), now)
+            self._focal.clear()
+        counted = self._counts.outgoing(now)
+        try:
+            for _ in range(0, len(self._lists), BATCH):
+                batch = self._lists[:BATCH]
+                await write(store.add_lists, batch, patient=True)
+                del self._lists[: len(batch)]
+                self._buffered -= sum(len(record.item_ids) for record in batch)
+            if counted:
+                await write(store.append, COUNTS, counted, patient=True)
+        except Unavailable as error:
+            if not self.failing:
+                log.error("lists_not_logged", waiting=len(self._lists), cause=str(error))
+            self.failing = True
+        else:
+            self.failing = False

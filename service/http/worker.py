@@ -1,0 +1,221 @@
+"""One worker process's state, and the background work that keeps it current."""
+
+import asyncio
+import gc
+import sys
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import structlog
+
+from retrieval.data_folder import DataFolder, Release
+from retrieval.errors import InputError, Unavailable
+from service.engine import Engine
+from service.http.metrics import Metrics
+from service.http.recorder import Recorder
+from service.http.store_access import StoreAccess
+from service.model import Model
+from service.opening import apply_changes, open_retriever
+from service.queries import Query
+from service.settings import Settings
+from service.stores import journals
+from service.stores.base import Entry, open_store, read_all
+from service.stores.records import UserState
+from service.stores.shared_counts import squash_counts, stored_counts
+
+TICK = 0.2  # seconds between looks at the store and the data folder
+CHANGES_AT_ONCE = 250  # more would keep requests waiting
+Result = TypeVar("Result")
+log = structlog.get_logger()
+
+
+class Worker:
+    def __init__(
+        self, data: Path, settings: Settings, metrics_folder: Path, simulation: bool = False
+    ) -> None:
+        self.simulation = simulation
+        self.now: Callable[[], float] = time.time  # simulated traffic brings its own clock
+        self.settings, self.folder, self.metrics = settings, DataFolder(data), Metrics(metrics_folder)
+        self.release = self.folder.current()
+        self.store = open_store(data, settings)
+        self.access = StoreAccess(self.store, settings)
+        self.counts = stored_counts(self.store, settings.exposure_half_life_hours)
+        self.recorder = Recorder(self.access, self.counts, self.metrics)
+        self.control = journals.read_control(self.store)
+        self._catching_up = asyncio.Lock()
+        self._refused: tuple[Release | None, float] = None, 0.0
+        self._stopping = asyncio.Event()
+        self._adopt(self._open(self.release), journals.read_model(self.store, self.control.model))
+        self._warm_up()
+
+    @property
+    def degraded(self) -> bool:
+        return self.access.down or self.recorder.failing
+
+    async def using_catalog(self, call: Callable[..., Result], *arguments: Any) -> Result:
+        return await asyncio.to_thread(call, *arguments) if self.engine.retriever.remote else call(*arguments)
+
+    def _open(self, release: Release) -> Engine:
+        retriever = open_retriever(self.folder, release, self.store)
+        return Engine(retriever, self.settings, exposure=self.counts.exposure)
+
+    def _adopt(self, engine: Engine, model: Model | None) -> None:
+        self.engine, engine.model = engine, model
+        engine.running = tuple(
+            e.name for e in self.settings.experiments if e.name not in self.control.stopped
+        )
+
+    def reconfigure(self, settings: Settings) -> None:
+        self.settings = settings
+        self._adopt(Engine(self.engine.retriever, settings, exposure=self.counts.exposure), self.engine.model)
+
+    def _warm_up(self) -> None:
+        """Compile every stage before the first request."""
+        retriever, key = self.engine.retriever, np.ones(1, np.int64)
+        retriever.warm_up()
+        trial = Engine(retriever, Settings(), Model.untrained())
+        trial.exposure.add("", key, 0.0)
+        query = Query(embedding=[1.0] * retriever.dimensions, policy="discovery")
+        self.metrics.compile(trial.related(query, 0.0, UserState(key, key)))
+        retriever.item("")
+
+    async def catch_up(self) -> None:
+        """Take in every item change that the store holds."""
+        async with self._catching_up:
+            while True:
+                retriever = self.engine.retriever
+                entries = await self.access.read(
+                    self.store.read, journals.ITEMS, retriever.applied, CHANGES_AT_ONCE
+                )
+                if entries:
+                    await self.using_catalog(apply_changes, retriever, list(journals.as_changes(entries)))
+                if len(entries) < CHANGES_AT_ONCE:
+                    return
+
+    async def follow_control(self) -> None:
+        self.control = await self.access.read(journals.read_control, self.store)
+        model = self.engine.model
+        if self.control.model != (model.name if model else ""):
+            model = await self.access.read(journals.read_model, self.store, self.control.model)
+            log.info("model_loaded", model=self.control.model)
+        self._adopt(self.engine, model)
+
+    async def flush(self) -> None:
+        await self.recorder.flush(self.now())
+
+    async def _follow_store(self) -> None:
+        await self.catch_up()
+        await self.follow_control()
+        self.counts.take_in(
+            await self.access.read(list, read_all(self.store, journals.COUNTS, self.counts.position))
+        )
+
+    async def _follow_folder(self) -> None:
+        release = self.folder.current()
+        refused, retry_at = self._refused
+        if (
+            release == self.release
+            or self.access.down
+            or (release == refused and time.monotonic() < retry_at)
+        ):
+            return
+        try:
+            engine = await asyncio.to_thread(self._open, release)
+        except InputError as error:
+            self._refused = release, time.monotonic() + 60
+            log.error("snapshot_refused", snapshot=release.snapshot, cause=str(error))
+            return
+        async with self._catching_up:
+            # Changes acknowledged while it loaded go in before it serves.
+            entries: list[Entry] = await self.access.read(
+                list, read_all(self.store, journals.ITEMS, engine.retriever.applied)
+            )
+            apply_changes(engine.retriever, list(journals.as_changes(entries)))
+            self.release = release
+            self._adopt(engine, self.engine.model)
+        log.info("snapshot_loaded", snapshot=release.snapshot, items=engine.retriever.size)
+        gc.collect()  # so that the old snapshot's files are let go of now
+
+    async def _fold(self) -> None:
+        if self.engine.retriever.drift < 1 or self.degraded or not self.engine.retriever.size:
+            return
+        lock = self.folder.lock("fold")
+        try:
+            with lock.acquire(blocking=False):  # spares a process where another worker's fold is under way
+                pass
+        except TimeoutError:
+            return
+        log.info("fold_started", snapshot=self.release.snapshot)
+        pipe = asyncio.subprocess.PIPE
+        # -P keeps the working directory off the import path.
+        command = (
+            sys.executable,
+            "-P",
+            "-m",
+            "service.jobs.fold",
+            str(self.folder.path),
+            self.release.snapshot,
+        )
+        process = await asyncio.create_subprocess_exec(*command, stdin=pipe, stderr=pipe)
+        assert process.stdin and process.stderr
+        try:
+            process.stdin.write(self.settings.model_dump_json(include={"redis_url"}).encode() + b"\n")
+            messages = await process.stderr.read()
+        finally:
+            process.stdin.close()
+        if await process.wait():
+            log.error("fold_failed", cause=messages.decode(errors="replace").strip().rpartition("\n")[2])
+            await asyncio.sleep(60)
+        await asyncio.sleep(5)  # time to load the result
+
+    async def _squash(self) -> None:
+        if self.counts.squash_due():
+            await asyncio.to_thread(squash_counts, self.store, self.settings.exposure_half_life_hours)
+
+    async def _expire(self) -> None:
+        if days := self.settings.retention_days:
+            await asyncio.to_thread(self.store.expire, time.time() - days * 86_400)
+
+    async def _repeat(self, job: Callable[[], Awaitable[None]], seconds: float) -> None:
+        last_failure = ""
+        while not self._stopping.is_set():
+            try:
+                await job()
+                last_failure = ""
+            except Unavailable:
+                pass  # StoreAccess has logged it
+            except Exception as error:
+                if repr(error) != last_failure:
+                    log.exception("background_job_failed", job=job.__name__)
+                last_failure = repr(error)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._stopping.wait(), seconds)
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        jobs = {
+            self._follow_store: TICK,
+            self._follow_folder: TICK,
+            self._fold: 1,
+            self._squash: 5,
+            self._expire: 3600,
+        }
+        tasks = [asyncio.create_task(self._repeat(job, seconds)) for job, seconds in jobs.items()]
+        flushing = asyncio.create_task(self._repeat(self.flush, TICK))
+        log.info("ready", snapshot=self.release.snapshot, items=self.engine.retriever.size)
+        try:
+            yield
+        finally:
+            self._stopping.set()
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(flushing, *tasks, return_exceptions=True)
+            await self.flush()
+            self.access.close()
+            with suppress(Unavailable):
+                self.store.close()
+            log.info("stopped")

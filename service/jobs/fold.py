@@ -1,0 +1,50 @@
+"""Folds the live changes into a new snapshot. A worker runs this in a process of its own."""
+
+import os
+import sys
+import threading
+from contextlib import closing, suppress
+from pathlib import Path
+
+from filelock import Timeout
+from msgspec.structs import replace
+
+from retrieval.data_folder import DataFolder
+from retrieval.snapshot import index_snapshot, write_snapshot
+from service.opening import open_retriever
+from service.settings import Settings
+from service.stores.base import open_store
+
+
+def fold(data: Path, settings: Settings, snapshot: str) -> None:
+    """Does nothing if another fold is running, or if `snapshot` is no longer the published one."""
+    folder = DataFolder(data)
+    with suppress(Timeout), folder.lock("fold").acquire(blocking=False), folder.draft("fold") as draft:
+        release = folder.current()
+        if release.snapshot != snapshot:
+            return
+        with closing(open_store(data, settings)) as store:
+            retriever = open_retriever(folder, release, store)
+        catalog, folded = retriever.catalog, replace(release, snapshot=draft.name, folded=retriever.applied)
+        write_snapshot(
+            draft, catalog.tones, catalog.batches(), int(catalog.alive.values.sum()), catalog.attributes
+        )
+        del retriever, catalog  # their pages need not stay mapped while the index is built
+        index_snapshot(draft)
+        with folder.lock():
+            *earlier, current = folder.releases()
+            if current == release:
+                folder.publish([*earlier, folded], draft)
+
+
+def _exit_with_parent() -> None:
+    while os.read(0, 1):  # the pipe closes when the worker ends, however it ends
+        pass
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    os.nice(10)
+    given = Settings.model_validate_json(sys.stdin.readline())
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    fold(Path(sys.argv[1]), given, sys.argv[2])

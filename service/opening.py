@@ -1,0 +1,63 @@
+"""Puts an engine together from a data folder and its store."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import faiss
+import structlog
+from threadpoolctl import threadpool_limits
+
+from retrieval.changes import Change
+from retrieval.data_folder import DataFolder, Release
+from retrieval.errors import InputError
+from retrieval.local import LocalRetriever
+from retrieval.search import Retriever
+from retrieval.snapshot import load_snapshot
+from service.engine import Engine
+from service.settings import Settings
+from service.stores import journals
+from service.stores.base import Store, open_store
+from service.stores.shared_counts import stored_counts
+
+log = structlog.get_logger()
+
+
+def apply_changes(retriever: Retriever, changes: Sequence[Change]) -> None:
+    """A change made for another catalog, say of other dimensions, stays in the store but is passed over."""
+    try:
+        retriever.apply(changes)
+    except InputError:
+        for change in changes:
+            try:
+                retriever.apply([change])
+            except InputError as error:
+                retriever.applied = change.sequence
+                log.error("live_change_passed_over", cause=str(error))
+
+
+def open_retriever(folder: DataFolder, release: Release, store: Store) -> LocalRetriever:
+    retriever = LocalRetriever(load_snapshot(folder.folder_of(release)), release.folded)
+    apply_changes(retriever, list(journals.pending_changes(store, release)))
+    retriever.applied = max(retriever.applied, release.replaced)
+    return retriever
+
+
+def use_one_thread() -> None:
+    """A request is too short to share between threads; workers are what use more cores."""
+    faiss.omp_set_num_threads(1)
+    threadpool_limits(1)
+
+
+@contextmanager
+def opened(data: Path, settings: Settings) -> Iterator[tuple[Engine, Store]]:
+    """The engine as a worker starting now would have it, and its store."""
+    folder = DataFolder(data)
+    release = folder.current()
+    with closing(open_store(data, settings)) as store:
+        control = journals.read_control(store)
+        exposure = stored_counts(store, settings.exposure_half_life_hours).exposure
+        retriever = open_retriever(folder, release, store)
+        engine = Engine(retriever, settings, journals.read_model(store, control.model), exposure)
+        engine.running = tuple(name for name in engine.running if name not in control.stopped)
+        yield engine, store

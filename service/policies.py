@@ -1,0 +1,116 @@
+"""Which settings a request is served with: the service's own, or those of the user's experiment arm."""
+
+from bisect import bisect_right
+from collections.abc import Collection
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from ranking.diversify import DEFAULT_DIVERSITY, Diversifier
+from ranking.engagement import ACTIONS
+from retrieval.attributes import attribute_name
+from retrieval.filters import Filter, parse_filter
+from retrieval.keys import ABSENT, key_of
+from retrieval.search import Retriever
+from service.queries import Query
+from service.settings import Experiment, Settings, Variant
+
+BUILT_IN: dict[str, Any] = {
+    "k": 20,
+    "policy": "inclusive",
+    "diversity": DEFAULT_DIVERSITY,
+    "content_diversity": 0.0,
+}
+
+
+def overlaid(options: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+    """Filters and caps combine by attribute, and exclusions add up: a request keeps the defaults it does not name."""
+    merged = options | over
+    for name in ("filters", "max_per"):
+        if name in options and name in over:
+            merged[name] = {attribute_name(key): rule for key, rule in (options[name] | over[name]).items()}
+    if "exclude" in options and "exclude" in over:
+        merged["exclude"] = options["exclude"] + over["exclude"]
+    return merged
+
+
+class Policy:
+    """One arm's settings, in the form that the stages use."""
+
+    def __init__(
+        self, settings: Settings, retriever: Retriever, experiment: str | None, variant: Variant | None
+    ) -> None:
+        ranking, utility = settings.ranking, settings.utility
+        self.defaults = BUILT_IN | settings.defaults.chosen()
+        if variant:
+            ranking = ranking.model_copy(update=variant.ranking.model_dump(exclude_unset=True))
+            utility = utility.model_copy(update=variant.utility.model_dump(exclude_unset=True))
+            self.defaults = overlaid(self.defaults, variant.chosen())
+        self.experiment, self.variant = experiment, variant.name if variant else None
+        self.arm = f"{experiment}/{variant.name}" if variant else ""
+        self.floor = ranking.floor
+        self.trigger = parse_filter(ranking.trigger)
+        self.diversifier = Diversifier(
+            retriever.tones.unlabelled, ranking.theta, ranking.sigma, ranking.window
+        )
+        self.boosts = [attribute_name(name) for name in utility.boosts]
+        fixed = ["relevance", *ACTIONS, "exposure"]
+        self.objectives = fixed + [f"boost:{name}" for name in utility.boosts]
+        self.weights = np.array(
+            [getattr(utility, name) for name in fixed] + list(utility.boosts.values()), float
+        )
+        for name in ranking.trigger:
+            retriever.check_attribute(name)
+        for name in utility.boosts:
+            retriever.check_attribute(name, numeric=True)
+
+    def options(self, query: Query) -> dict[str, Any]:
+        values = query.__dict__
+        return overlaid(
+            self.defaults, {name: values[name] for name in query.model_fields_set if values[name] is not None}
+        )
+
+
+class _Split:
+    def __init__(self, experiment: Experiment, settings: Settings, retriever: Retriever) -> None:
+        self.name, self.trigger = experiment.name, parse_filter(experiment.trigger)
+        self.arms = [Policy(settings, retriever, experiment.name, variant) for variant in experiment.variants]
+        self._experiment = experiment
+        for name in experiment.trigger:
+            retriever.check_attribute(name)
+
+    def policy_of(self, user_id: str) -> Policy | None:
+        arm = arm_of(self._experiment, user_id)
+        return None if arm is None else self.arms[arm]
+
+
+def arm_of(experiment: Experiment, user_id: str) -> int | None:
+    """The index of the user's variant. Enrolment and arm are separate draws, so ramping moves nobody."""
+    seed = f"{experiment.name}\0{experiment.salt}\0{user_id}"
+    if key_of(f"enrol\0{seed}") >= experiment.traffic * 2**63:
+        return None
+    bounds = list(accumulate(variant.weight for variant in experiment.variants))
+    return bisect_right(bounds[:-1], key_of(f"arm\0{seed}") / 2**63 * bounds[-1])
+
+
+class Policies:
+    def __init__(self, settings: Settings, retriever: Retriever) -> None:
+        self.standard = Policy(settings, retriever, None, None)
+        self._splits = [_Split(experiment, settings, retriever) for experiment in settings.experiments]
+        self._retriever = retriever
+        self.all = [self.standard, *(arm for split in self._splits for arm in split.arms)]
+
+    def choose(self, query: Query, running: Collection[str]) -> Policy:
+        if query.user_id is not None and query.policy is None and query.diversity is None:
+            for split in self._splits:
+                arm = split.policy_of(query.user_id) if split.name in running else None
+                if arm and self._triggers(split.trigger, query.item_id):
+                    return arm
+        return self.standard
+
+    def _triggers(self, trigger: Filter, item_id: str | None) -> bool:
+        if not trigger or item_id is None:
+            return not trigger
+        catalog, rows = self._retriever.gather(np.array([key_of(item_id)]))
+        return bool(rows[0] != ABSENT and catalog.passing(trigger, rows)[0])

@@ -1,0 +1,49 @@
+"""A finished list, with what it was chosen from."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ranking.queues import Positions
+from retrieval.keys import Keys
+from retrieval.search import Candidates, Search
+from service.cursor import Cursor
+from service.policies import Policy
+from service.queries import MAX_LIST, Query
+from service.stores.records import ListRecord
+
+
+@dataclass(slots=True)
+class Slate:
+    query: Query
+    cursor: Cursor
+    at: float
+    arm: Policy
+    policy: str  # the one applied, which is `utility` outside the trigger
+    options: dict[str, Any]
+    search: Search
+    candidates: Candidates
+    objectives: NDArray[np.float64]
+    utility: NDArray[np.float64]
+    picks: Positions  # among the candidates
+    ids: list[str]
+    keys: Keys
+    groups: NDArray[np.int8]
+    clock: tuple[float, float, float, float]  # at the start, and after each of the three stages
+
+    def next_cursor(self) -> str | None:
+        more = self.candidates.more or len(self.picks) < len(self.utility)
+        if not (more and self.ids) or len(self.cursor.shown) + len(self.ids) >= MAX_LIST:
+            return None
+        shown = np.concatenate((self.cursor.shown, self.keys)) if len(self.cursor.shown) else self.keys
+        return Cursor(self.cursor.request_id, shown).encode(self.query)
+
+    def record(self, user_id: str, running: tuple[str, ...]) -> ListRecord:
+        return ListRecord(
+            user_id, self.at, self.cursor.request_id, self.query.item_id, len(self.cursor.shown) + 1,
+            self.ids, self.groups.tobytes(), self.candidates.catalog.tones.names,
+            self.candidates.relevance[self.picks].tobytes(),
+            self.policy, self.arm.experiment, self.arm.variant, running,
+        )  # fmt: skip

@@ -1,0 +1,73 @@
+"""The store interface. A write that returns is on disk; one that cannot be done raises Unavailable."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from retrieval.data_folder import DataFolder
+from service.settings import Settings
+from service.stores.records import Event, ListRecord, UserState
+
+
+class Entry(NamedTuple):
+    sequence: int
+    key: str
+    body: bytes
+
+
+class Store(Protocol):
+    remote: bool  # whether reads wait on the network
+
+    def add_events(self, events: Sequence[Event]) -> list[bool]:
+        """Store all or none, and say which were new. A repeated event id, or an erased user's event, is not."""
+
+    def add_lists(self, lists: Sequence[ListRecord]) -> None: ...
+
+    def users(self, user_ids: Sequence[str]) -> list[UserState]: ...
+
+    def erase(self, user_id: str, now: float) -> None: ...
+
+    def events(self) -> Iterator[list[Event]]:
+        """All of them, some at a time, in no particular order."""
+
+    def lists(self) -> Iterator[list[ListRecord]]: ...
+
+    def expire(self, before: float) -> None:
+        """Delete older lists and events. What users hid stays hidden."""
+
+    def append(self, topic: str, entries: Sequence[tuple[str, bytes]]) -> None:
+        """Add all or none to a journal, each replacing the earlier entry with its key.
+
+        Sequence numbers rise, and start from the time in microseconds, so a new store never reuses one.
+        """
+
+    def read(self, topic: str, after: int = 0, limit: int = 1000) -> list[Entry]: ...
+
+    def squash(self, topic: str, through: int, body: bytes) -> None:
+        """Replace the entry `through` and all before it by one, unless that entry is gone."""
+
+    def close(self) -> None: ...
+
+
+def open_store(folder: Path, settings: Settings) -> Store:
+    if settings.redis_url:
+        from service.stores.redis import RedisStore
+
+        return RedisStore(settings.redis_url, settings.write_timeout_ms / 1000)
+    from service.stores.sqlite import SqliteStore
+
+    return SqliteStore(folder / "store.sqlite", settings.write_timeout_ms / 1000)
+
+
+def store_of(data: Path, settings: Settings) -> "closing[Store]":
+    """For a command. A mistyped folder is an error, and does not get an empty store."""
+    if not settings.redis_url:
+        DataFolder(data).current()
+    return closing(open_store(data, settings))
+
+
+def read_all(store: Store, topic: str, after: int = 0) -> Iterator[Entry]:
+    while entries := store.read(topic, after):
+        yield from entries
+        after = entries[-1].sequence

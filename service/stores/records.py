@@ -1,0 +1,71 @@
+"""What the stores hold about users. Records are MessagePack arrays: new fields go last, with a default."""
+
+from typing import Literal, NamedTuple
+
+import msgspec
+import numpy as np
+from xxhash import xxh3_128_hexdigest
+
+from retrieval.keys import NO_KEYS, Keys, key_of
+
+FORMAT = 1
+RECENT_SAVES = 20
+KEY_DIGITS = 16
+# For this long after an erasure nothing about the user is stored, so that late retries find the door shut.
+ERASURE_QUIET_SECONDS = 24 * 3600
+
+EventType = Literal["impression", "click", "save", "hide", "purchase"]
+
+
+class ListRecord(msgspec.Struct, array_like=True, gc=False):
+    user_id: str
+    ts: float
+    request_id: str
+    focal_id: str | None
+    first_position: int
+    item_ids: list[str]
+    groups: bytes  # int8, indices into `tones`
+    tones: tuple[str, ...]
+    relevance: bytes  # float64
+    policy: str
+    experiment: str | None
+    variant: str | None
+    running: tuple[str, ...]  # the experiments under way, whether or not the user was in one
+
+
+class Event(msgspec.Struct, array_like=True, gc=False):
+    user_id: str
+    ts: float
+    event_id: str
+    type: EventType
+    item_id: str
+    request_id: str | None = None
+    value: float | None = None
+
+    def fingerprint(self) -> str:
+        """What is kept of the id to know a repeat by, even after the user is erased."""
+        return xxh3_128_hexdigest(self.event_id.encode())
+
+    def item_digits(self) -> str:
+        return key_of(self.item_id).to_bytes(8, "little").hex()
+
+
+class UserState(NamedTuple):
+    saves: Keys  # the latest last
+    hidden: Keys
+
+    @classmethod
+    def from_digits(cls, saves: str, hidden: str) -> "UserState":
+        """Stores keep keys as hexadecimal text, which both SQL and Lua can append to."""
+        return cls(
+            *(
+                np.frombuffer(bytearray.fromhex(text), np.int64) if text else NO_KEYS
+                for text in (saves, hidden)
+            )
+        )
+
+
+NOBODY = UserState(NO_KEYS, NO_KEYS)
+encode = msgspec.msgpack.Encoder().encode
+decode_list = msgspec.msgpack.Decoder(ListRecord).decode
+decode_event = msgspec.msgpack.Decoder(Event).decode

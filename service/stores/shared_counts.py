@@ -1,0 +1,69 @@
+"""Exposure counts, shared between workers as a journal of what each has added."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable
+
+import msgspec
+import numpy as np
+
+from retrieval.keys import Keys
+from service.exposure import Counts, Exposure
+from service.stores.base import Entry, Store, read_all
+from service.stores.journals import COUNTS
+
+SQUASH_ENTRIES, SQUASH_BYTES = 5_000, 64 << 20  # the journal is summed up when it has grown by either
+_decode = msgspec.msgpack.Decoder(Counts).decode
+
+
+class SharedCounts:
+    def __init__(self, exposure: Exposure) -> None:
+        self.exposure = exposure
+        self.position = 0  # in the journal
+        self._origin = os.urandom(8).hex()
+        self._unsent: dict[str, list[Keys]] = defaultdict(list)
+        self._entries = self._bytes = 0
+
+    def count(self, arm: str, keys: Keys, now: float) -> None:
+        self.exposure.add(arm, keys, now)
+        self._unsent[arm].append(keys)
+
+    def outgoing(self, now: float) -> list[tuple[str, bytes]]:
+        """Journal entries for what this worker has counted since the last call."""
+        unsent, self._unsent = self._unsent, defaultdict(list)
+        arms = {}
+        for arm, parts in unsent.items():
+            keys, times = np.unique(np.concatenate(parts), return_counts=True)
+            arms[arm] = keys.tobytes(), times.astype(np.float64).tobytes()
+        return (
+            [(os.urandom(8).hex(), msgspec.msgpack.encode(Counts(self._origin, now, arms)))] if arms else []
+        )
+
+    def take_in(self, entries: Iterable[Entry]) -> None:
+        for entry in entries:
+            counts = _decode(entry.body)
+            if not counts.origin:
+                # A sum replaces all that was counted here, so this worker's later entries count like any other's.
+                self._origin = os.urandom(8).hex()
+            else:
+                self._entries, self._bytes = self._entries + 1, self._bytes + len(entry.body)
+            if counts.origin != self._origin:
+                self.exposure.merge(counts)
+            self.position = entry.sequence
+
+    def squash_due(self) -> bool:
+        """True once each time that the journal has grown enough."""
+        if due := self._entries >= SQUASH_ENTRIES or self._bytes >= SQUASH_BYTES:
+            self._entries = self._bytes = 0
+        return due
+
+
+def stored_counts(store: Store, half_life_hours: float) -> SharedCounts:
+    counts = SharedCounts(Exposure(half_life_hours))
+    counts.take_in(read_all(store, COUNTS))
+    return counts
+
+
+def squash_counts(store: Store, half_life_hours: float) -> None:
+    counts = stored_counts(store, half_life_hours)
+    store.squash(COUNTS, counts.position, msgspec.msgpack.encode(counts.exposure.whole()))
