@@ -102,7 +102,7 @@ def build_report(study: Study, simulated: bool = False, margin: float = DEFAULT_
         "deeper_tones": list(study.deeper),
         "log": {"rows": study.log.rows, "first_day": first_day, "last_day": last_day},
     }
-    left_out = {name: outcome.missing for name, outcome in OUTCOMES.items() if not study.has(name)}
+    left_out = {name: study.why_missing(name) for name in OUTCOMES if not study.has(name)}
     left_out |= {
         f"trait:{name}": "it has one value, or a different one for most users" for name in study.unused_traits
     }

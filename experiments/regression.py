@@ -101,7 +101,10 @@ def estimate(sample: Sample, model: Model, controls: Sequence[pl.Series] = ()) -
     on_base = change * ~treated / sums.size[~treated].sum()
     spread = sums.squared_influence(leverage - on_base, leverage * fitted - on_base * base)
     reach = Z_95 * math.sqrt(correction * spread) / base
-    return replace(result, change=change, low=change - reach, high=change + reach)
+    low, high = change - reach, change + reach
+    if (ratio := 1 + change) > reach / SEPARATED:  # on the log scale, no fall exceeds 100%
+        low, high = (ratio * math.exp(side * reach / ratio) - 1 for side in (-1, 1))
+    return replace(result, change=change, low=low, high=high)
 
 
 def _obstacle(sums: CellSums, model: Model, means: list[float | None]) -> str | None:

@@ -8,9 +8,10 @@ import numpy as np
 import polars as pl
 
 from experiments import traits as trait_groups
-from experiments.outcomes import OUTCOMES, by_user
+from experiments.outcomes import NO_ORDER, NO_TONES, OUTCOMES, by_user
 from experiments.reading.log import Log
 from experiments.reading.numbering import fingerprints
+from experiments.reading.summary import TOP
 from experiments.regression import Model, Sample, estimate
 from retrieval.errors import InputError
 from retrieval.tones import FOUR_RANGES, plain_name
@@ -50,6 +51,10 @@ class Study:
 
     def has(self, outcome: str) -> bool:
         return outcome in self.users.columns
+
+    def why_missing(self, outcome: str) -> str:
+        reason = OUTCOMES[outcome].missing
+        return NO_TONES if reason == NO_ORDER and len(self.tones) < 2 else reason
 
     def available(self, outcomes: Sequence[str]) -> list[str]:
         return [outcome for outcome in outcomes if self.has(outcome)]
@@ -105,6 +110,11 @@ def prepare(
     during, before = (
         lists.filter(period == name, pl.col("variant").is_not_null()) for name in ("during", "before")
     )
+    for arm, shown in during.group_by("variant").agg(pl.col("shown").max()).iter_rows():
+        if not shown:
+            raise InputError(
+                f"the arm {arm} has no position from 1 to {TOP}; number each list's items from 1"
+            )
     users = by_user(during, names)
     users = users.with_columns(variant=arm_of_user.gather(users["user"]))
     if len(before):

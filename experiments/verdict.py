@@ -6,7 +6,7 @@ from experiments.study import Result
 
 def percent(change: float) -> str:
     digits = 0 if abs(change) >= 0.995 else 1
-    return f"{change:+,.{digits}%}".replace("-", "−")
+    return f"{change:+z,.{digits}%}".replace("-", "−")
 
 
 def interval(row: Result) -> str:
@@ -31,8 +31,10 @@ def _warnings(report: Result) -> list[str]:
     if not report["srm"]["ok"]:
         found.append(
             f"The sample-ratio check failed: {report['srm']['problem']}. Do not act on this report "
-            "until that is explained. If the arms were meant to be unequal, give --weights."
+            "until that is explained."
         )
+        if report["variants"] and not report["srm"]["empty_arms"]:
+            found[0] += " If the arms were meant to be unequal, give --weights."
     if count := report["integrity"]["users_in_two_arms"]:
         found.append(
             f"{count:,} {'user was' if count == 1 else 'users were'} in more than one arm, and left out."
@@ -110,7 +112,8 @@ def _guardrail(row: Result, power: Result | None) -> str:
         "undecided": f"A fall of more than {margin} is not ruled out: "
         f"this sample detects changes of {power['smallest_effect']:.1%}.",
     }[row["state"]]
-    return f"{subject} per user changed by {percent(row['change'])} ({interval(row)}). {finding}"
+    change = f"{subject} per user changed by {percent(row['change'])} (95% interval {interval(row)})."
+    return f"{change} {finding}"
 
 
 def _effect(row: Result) -> str:

@@ -13,6 +13,7 @@ from experiments.drawing import INK, colour, draw_lorenz, panels, styled, svg
 from experiments.output import write_files
 
 SAMPLE_PATHS = 40
+DASHED = "tfidf"  # it lies on top of r1
 SETTING_NAMES = {"delta": "Salience of a recommendation, δ", "k": "Weight of distance, k"}
 
 
@@ -100,6 +101,7 @@ def _market(result: dict[str, Any]) -> Figure:
     recommenders = result["recommenders"]
     figure, (curves, tradeoff) = panels(2, 4.4)
     draw_lorenz(curves, [row["lorenz"] for row in recommenders.values()], "sales")
+    curves.lines[1 + list(recommenders).index(DASHED)].set_linestyle("--")
     curves.legend(
         curves.lines[1:],
         [f"{name}, Gini {row['gini']:.3f}" for name, row in recommenders.items()],
@@ -108,16 +110,16 @@ def _market(result: dict[str, Any]) -> Figure:
     curves.set_title(f"Mean Lorenz curves of {result['settings']['runs']:,} simulated maps")
     for index, (name, row) in enumerate(recommenders.items()):
         reach = [1.96 * (row[key] or 0) for key in ("utility_se", "gini_se")]
-        tradeoff.errorbar(
-            row["gini"], row["utility"], reach[0], reach[1], "o", color=colour(index), label=name
-        )
+        tradeoff.errorbar(row["gini"], row["utility"], reach[0], reach[1], "o", color=colour(index))
+        offset = (-6, -12) if name == DASHED else (-6, 5)
+        tradeoff.annotate(name, (row["gini"], row["utility"]), offset, textcoords="offset points", ha="right")
     tradeoff.set(
         title="Concentration and shoppers' utility",
         xlabel="Gini of sales",
         ylabel="Mean utility of a purchase",
     )
     tradeoff.grid()
-    tradeoff.legend()
+    tradeoff.margins(0.22, 0.1)
     return figure
 
 
@@ -155,7 +157,7 @@ def _sensitivity(sweeps: dict[str, list[dict[str, Any]]]) -> Figure:
                 values,
                 [row["gini"] for row in rows],
                 reach,
-                fmt="o-",
+                fmt="o--" if name == DASHED else "o-",
                 color=colour(index),
                 markersize=4,
                 label=name,

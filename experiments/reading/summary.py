@@ -1,6 +1,8 @@
 """One batch of an impression log, checked and summed into a row for each run of one list's rows."""
 
 from dataclasses import dataclass
+from functools import reduce
+from operator import or_
 
 import numpy as np
 import polars as pl
@@ -11,6 +13,7 @@ from experiments.reading.numbering import fingerprints
 from ranking.jit import kernel
 from retrieval.reading.cells import MISSING, without_missing
 from retrieval.reading.formats import ROW
+from retrieval.reading.ids import as_text
 from retrieval.tones import NO_PERSON, plain_name
 
 REQUIRED = ("user_id", "variant", "request_id", "ts", "focal_id", "position", "item_id", "skin_tone", "save")
@@ -41,11 +44,8 @@ class Summary:
 def summarise(batch: pl.DataFrame) -> Summary:
     # A list's rows usually lie together, so what they share is parsed once for each run of rows.
     key = [name for name in LIST_KEY if name in batch.columns]
-    changed = np.zeros(len(batch), bool)
-    changed[0] = True
-    for column in batch.select(key):
-        changed[1:] |= column[1:].ne_missing(column[:-1]).to_numpy()
-    starts = np.flatnonzero(changed)
+    changed = reduce(or_, (column[1:].ne_missing(column[:-1]) for column in batch.select(key)))
+    starts = np.append(0, changed.arg_true().to_numpy() + 1).astype(np.intp)
     lengths = np.diff(starts, append=len(batch))
     heads = _heads(batch.select(ROW, *key, "ts", "focal_id")[starts])
 
@@ -98,14 +98,15 @@ def _periods(batch: pl.DataFrame) -> pl.Series:
 
 def _tones(batch: pl.DataFrame) -> tuple[list[str], NDArray[np.int8]]:
     """The tone groups, and each row's index among them. Labels are few, so each gets one comparison."""
-    labels = values.text(batch["skin_tone"])
+    labels = as_text(batch["skin_tone"])
+    keys = labels.hash().to_numpy()
     names: list[str] = []
     codes = np.full(len(labels), UNLABELLED, np.int8)
-    pending = labels.is_not_null().to_numpy(writable=True)
+    pending = np.ones(len(labels), bool)
     while pending[row := int(pending.argmax())]:
-        rows = labels.eq_missing(labels[row]).to_numpy()
+        rows = keys == keys[row]
         pending ^= rows
-        if (name := plain_name(labels[row])) in (NO_PERSON, *MISSING):
+        if (name := plain_name(labels[row] or "")) in (NO_PERSON, *MISSING):
             continue
         if name not in names:
             names.append(name)

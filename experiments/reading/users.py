@@ -7,7 +7,9 @@ import polars as pl
 from experiments.reading import values
 from experiments.reading.files import standard_names
 from retrieval.errors import InputError
+from retrieval.reading.cells import read_cells
 from retrieval.reading.formats import ROW
+from retrieval.reading.inference import infer_readings
 from retrieval.reading.tables import Table
 from retrieval.tones import plain_name
 
@@ -25,9 +27,25 @@ def read_users(path: Path) -> pl.DataFrame:
     if not frames:
         raise InputError("it has no rows; give one for each user")
     table = pl.concat(frames)
-    traits = [column for column in table if column.name not in NOT_TRAITS]
-    table = pl.DataFrame([table[ROW], values.ids(table, "user_id"), *map(values.trait, traits)])
+    traits = [column for column in table.drop(NOT_TRAITS, strict=False) if column.null_count() < len(column)]
+    texts = [column.name for column in traits if column.dtype == pl.String]
+    readings = infer_readings([table], texts).readings
+    traits = [
+        read_cells(column, readings.get(column.name)) if column.name in texts else column for column in traits
+    ]
+    typed = [_trait(column) for column in traits if not column.dtype.is_nested()]
+    table = pl.DataFrame([table[ROW], values.ids(table, "user_id"), *typed])
     table = table.unique(table.columns[1:], keep="first", maintain_order=True)
     repeated = ~table["user_id"].is_first_distinct()
     values.refuse(table, "user_id", repeated, "one row for each user, and this user has an earlier one")
     return table.drop(ROW)
+
+
+def _trait(column: pl.Series) -> pl.Series:
+    if column.dtype.is_numeric() or column.dtype == pl.Boolean:
+        return values.numbers(column)
+    if column.dtype in (pl.Date, pl.Datetime):
+        return column.cast(pl.Date)
+    # Spellings that differ only in case are one group, under the first of them.
+    text = pl.col(column.name)
+    return values.text(column).to_frame().select(text.first().over(text.str.to_lowercase())).to_series()

@@ -43,8 +43,7 @@ def ids(batch: pl.DataFrame, name: str) -> pl.Series:
 def numbers(column: pl.Series) -> pl.Series:
     """Finite numbers, and null for anything else."""
     if not (column.dtype.is_numeric() or column.dtype == pl.Boolean):
-        # A comma before one or two last digits cannot be a thousands separator.
-        column = as_text(column).str.strip_chars().str.replace(r"^(-?\d+),(\d{1,2})$", "${1}.${2}")
+        column = as_text(column).str.strip_chars()
     values = column.cast(pl.Float64, strict=False)
     return values.set(~values.is_finite().fill_null(True), None)
 
@@ -86,7 +85,7 @@ def amounts(batch: pl.DataFrame, name: str) -> pl.Series | None:
     column = numbers(batch[name])
     blank = is_blank(batch[name])
     if (column.is_null() & ~blank).any():
-        column = numbers(_inferred(batch[name]).cast(pl.String))
+        column = numbers(inferred) if (inferred := _inferred(batch[name])).dtype.is_numeric() else column
         refuse(batch, name, column.is_null() & ~blank, "a plain number, such as 1234.5")
     return None if blank.all() else column.fill_null(0)
 
@@ -126,15 +125,3 @@ def _inferred(column: pl.Series) -> pl.Series:
         return column
     reading = infer_readings([column.to_frame()], [column.name]).readings.get(column.name)
     return reading(without_missing(column)).alias(column.name) if reading else column
-
-
-def trait(column: pl.Series) -> pl.Series:
-    """Numbers, dates or text, null where there is none."""
-    column = _inferred(column)
-    if column.dtype.is_nested():
-        return pl.Series(column.name, dtype=pl.String).clear(len(column))
-    if column.dtype.is_numeric() or column.dtype == pl.Boolean:
-        return numbers(column)
-    if column.dtype in (pl.Date, pl.Datetime):
-        return column.cast(pl.Date)
-    return text(column.cast(pl.String).str.strip_chars())

@@ -17,7 +17,7 @@ LABEL_LENGTH = 36
 
 
 def short(label: str, length: int = LABEL_LENGTH) -> str:
-    return label if len(label) <= length else label[: length - 1] + "…"
+    return label if len(label) <= length else f"{label[: length - 5]}…{label[-4:]}"
 
 
 def forest(
@@ -54,6 +54,7 @@ def forest(
         panel.set_title(title)
         panel.grid(axis="x")
         panel.spines["left"].set_visible(False)
+        _limit(panel.set_xlim, panel.get_xlim(), rows)
         as_percent(panel.xaxis, signed=True)
     axes[0].set_yticks(range(len(labels)), [short(text) for text in labels])
     axes[0].set_ylim(len(labels) - 0.5, -0.5)
@@ -87,6 +88,7 @@ def series(report: Result, columns: dict[str, list[Result]], step: str, title: s
         panel.set(title=name, xlabel=title)
         panel.grid(axis="y")
         panel.xaxis.set_major_locator(MaxNLocator(7, integer=True, steps=[1, 2, 5, 10]))
+        _limit(panel.set_ylim, panel.get_ylim(), rows)
         as_percent(panel.yaxis, signed=True)
     return figure
 
@@ -147,7 +149,7 @@ def focal_tones(report: Result) -> Figure | None:
                 color="white" if sum(to_rgb(shade)) < 1.6 else "#2a1a10",
             )
             left += widths
-        panel.set(title=short(arm, 20), xlim=(0, 1), xticks=[])
+        panel.set(title=short(arm, max(7, 60 // len(arms))), xlim=(0, 1), xticks=[])
         panel.spines[["left", "bottom"]].set_visible(False)
     axes[0].set_yticks(
         range(len(focal)), [f"Focal item: {short(tone, 20).replace('_', ' ')}" for tone in focal]
@@ -200,6 +202,14 @@ def persistence(report: Result) -> Figure | None:
 
 def _ends(rows: list[Result]) -> tuple[list[float], list[float]]:
     return [row["low"] for row in rows], [row["high"] for row in rows]
+
+
+def _limit(apply: Callable[[float, float], object], span: tuple[float, float], rows: list[Result]) -> None:
+    """Every estimate stays in view, but a very wide interval runs off, so as not to flatten the rest."""
+    lows, highs = _ends(rows)
+    ceiling = max(1, 1.5 * max(row["change"] for row in rows), 3 * float(np.median(highs)))
+    if span[1] > ceiling:
+        apply(min(0, *lows) - 0.05 * ceiling, ceiling)
 
 
 def _dodge(index: int, count: int) -> float:

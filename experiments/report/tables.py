@@ -70,7 +70,7 @@ def number(value: float | None) -> str:
 
 
 def share(value: float | None) -> str:
-    return NONE if value is None else f"{value:.1%}".replace("-", "−")
+    return NONE if value is None else f"{value:z.1%}".replace("-", "−")
 
 
 def p_value(p: float | None) -> str:

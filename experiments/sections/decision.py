@@ -5,7 +5,7 @@ import math
 import polars as pl
 from scipy.stats import norm
 
-from experiments.outcomes import NO_ORDER, TABLE_1
+from experiments.outcomes import TABLE_1
 from experiments.regression import Z_95
 from experiments.study import LeftOut, Result, Study
 
@@ -67,7 +67,7 @@ def _best_estimates(study: Study, outcome: str, reduced: list[Result]) -> list[R
 def mechanism(study: Study, positions: Result | None) -> list[Result]:
     """Section 5.2's evidence that users want what they save, and do not just save what is moved up."""
     if not study.deeper:
-        raise LeftOut(NO_ORDER)
+        raise LeftOut(study.why_missing("deeper_saves"))
     saves, deeper = (study.compare(study.users, name) for name in ("saves", "deeper_saves"))
     hides = study.compare(study.users, "hides") if study.has("hides") else None
     rates = study.compare(study.users, "deeper_saves", size="deeper_shown")

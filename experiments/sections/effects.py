@@ -10,7 +10,8 @@ from experiments.study import LeftOut, Result, Study
 from experiments.traits import grouped
 
 OTHER_OUTCOMES = ("successful_queries", "days_active", "queries", "clicks", "hides", "purchases", "revenue")
-MAX_PROFILES = 5000  # distinct combinations of controls, which bound the size of the regressions
+MAX_PROFILES = 5000  # distinct combinations of controls
+MAX_DESIGN = 30_000_000  # numbers in the largest regression, which has two cells for each profile and day
 
 
 def table_1(study: Study) -> list[Result]:
@@ -20,7 +21,7 @@ def table_1(study: Study) -> list[Result]:
         if study.has(name):
             results += study.compare(study.users, name)
         else:
-            absent = asdict(Estimate(OUTCOMES[name].model, note=OUTCOMES[name].missing))
+            absent = asdict(Estimate(OUTCOMES[name].model, note=study.why_missing(name)))
             results += [{"variant": variant, "outcome": name, **absent} for variant in study.variants]
     return sorted(results, key=lambda result: study.variants.index(result["variant"]))
 
@@ -53,8 +54,10 @@ def with_controls(study: Study) -> tuple[pl.DataFrame, list[str]]:
     if len(study.before) and (activity := grouped(users["before:queries"])) is not None:
         users = users.with_columns(activity.alias("before:activity"))
         candidates.insert(0, "before:activity")
+    days = study.during["day"].n_unique() or 1
+    limit = min(MAX_PROFILES, MAX_DESIGN // (2 * days * (days + 50)))
     controls: list[str] = []
     for name in candidates:
-        if users.select(*controls, name).n_unique() <= MAX_PROFILES:
+        if users.select(*controls, name).n_unique() <= limit:
             controls.append(name)
     return users, controls

@@ -7,7 +7,7 @@ import polars as pl
 from scipy.stats import chi2
 from statsmodels.stats.multitest import multipletests
 
-from experiments.outcomes import NO_ORDER, TABLE_1
+from experiments.outcomes import TABLE_1
 from experiments.study import LeftOut, Result, Study
 from experiments.traits import pentile
 
@@ -66,7 +66,7 @@ def _either(condition: pl.Expr, no: str, yes: str) -> pl.Expr:
 def _with_history(study: Study) -> pl.DataFrame:
     study.require_history()
     if not study.deeper:
-        raise LeftOut(NO_ORDER)
+        raise LeftOut(study.why_missing("deeper_saves"))
     users = study.users.filter(pl.col("before:shown") > 0)
     return users.with_columns(
         exposure=pentile(users["before:exposure_entropy"].round(12)),

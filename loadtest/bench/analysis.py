@@ -127,12 +127,19 @@ def _measure(job: Callable[[Path], None], folder: Path) -> dict[str, float]:
         return pool.submit(_timed, job, folder).result()
 
 
+def _write_inputs(folder: Path, users: int, items: int) -> int:
+    planted_users(users).write_parquet(folder / "users.parquet")
+    return write_table(folder / "log.parquet", planted_log(users, items=items))
+
+
 def run(scale: float = 1.0) -> dict[str, Any]:
     users, items = max(int(USERS * scale), 100), max(int(ITEMS * scale), 100)
     with TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        rows = write_table(folder / "log.parquet", planted_log(users, items=items))
-        planted_users(users).write_parquet(folder / "users.parquet")
+        # A tiny run first, so that the timed one finds its kernels compiled.
+        _write_inputs(folder, 100, 100)
+        _measure(_analyze, folder)
+        rows = _write_inputs(folder, users, items)
         passes = [_measure(_group_by_user, folder) for _ in range(3)]
         analysis = _measure(_analyze, folder)
     one_pass = sorted(passes, key=lambda result: result["seconds"])[1]

@@ -144,3 +144,16 @@ def test_any_tiny_log_gives_strict_json(study_of, rows, one_arm_each):
     )
     assert json.loads(json.dumps(report, allow_nan=False))["verdict"]
     assert all(row["note"] if row["coef"] is None else abs(row["coef"]) < 12 for row in report["effects"])
+
+
+def test_a_log_with_no_tones_still_reports_engagement(study_of, small_log):
+    report = build_report(study_of(small_log.with_columns(skin_tone=None)))
+    assert [row["note"] for row in report["effects"]] == [None] + [
+        "the log has fewer than two tone groups"
+    ] * 3
+    assert report["arms"]["control"]["div_at_k"] is None
+
+
+def test_positions_that_never_reach_the_top_are_refused(study_of, small_log):
+    with pytest.raises(InputError, match="no position from 1 to 20"):
+        study_of(small_log.with_columns(pl.col("position") + 20))

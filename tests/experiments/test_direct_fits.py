@@ -112,9 +112,8 @@ def test_interval_of_a_relative_change_is_the_delta_method(report, users):
     base, gain = fit.params
     gradient = np.array([-gain / base**2, 1 / base])
     assert row["change"] == pytest.approx(gain / base)
-    assert row["high"] - row["change"] == pytest.approx(
-        1.959964 * np.sqrt(gradient @ fit.cov_params() @ gradient)
-    )
+    ratio, error = 1 + gain / base, np.sqrt(gradient @ fit.cov_params() @ gradient)
+    assert np.log1p(row["high"]) == pytest.approx(np.log(ratio) + 1.959964 * error / ratio)
 
 
 def test_covariate_adjusted(report, users):

@@ -90,7 +90,7 @@ def test_files_that_are_not_logs(small_log, tmp_path):
 
 def test_users_file(tmp_path):
     path = tmp_path / "users.csv"
-    path.write_text("User ID;Tenure Days;Region\n007;1,5;NA\n7;;EU\n7;;EU\n")
+    path.write_text("User ID;Tenure Days;Region\n007;1,5;NA\n7;;EU\n7;;eu\n")
     assert read_users(path).to_dict(as_series=False) == {
         "user_id": ["007", "7"],
         "tenure_days": [1.5, None],
