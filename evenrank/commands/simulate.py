@@ -1,0 +1,45 @@
+"""`evenrank simulate`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from evenrank.options import Config, Data
+
+app = typer.Typer()
+
+
+@app.command()
+def simulate(
+    data: Data,
+    out: Annotated[Path, typer.Option(help="The folder for the log, the users file and the report.")],
+    users: Annotated[int, typer.Option(help="Shoppers, over all arms.")] = 24_000,
+    days: Annotated[
+        int,
+        typer.Option(help="The experiment's length; half as many days come before it, and a quarter after."),
+    ] = 28,
+    seed: Annotated[int, typer.Option(help="The same seed gives the same log.")] = 0,
+    url: Annotated[
+        str | None, typer.Option(help="Shop at this `evenrank serve --simulation`, not in process.")
+    ] = None,
+    experiment: Annotated[
+        str | None, typer.Option(help="Run this experiment from the settings, not the three usual arms.")
+    ] = None,
+    independent: Annotated[
+        bool, typer.Option("--independent", help="Give each arm other people, as in a real experiment.")
+    ] = False,
+    config: Config = None,
+) -> None:
+    """Run simulated shoppers through an experiment, on a private copy, and analyse it."""
+    from loadtest.shoppers import simulation
+    from loadtest.shoppers.trial import THREE_ARMS, Plan
+    from service.settings import load_settings
+
+    settings = load_settings(config)
+    if experiment is not None:
+        settings.require_experiment(experiment)
+    chosen = next((one for one in settings.experiments if one.name == experiment), THREE_ARMS)
+    plan = Plan(users, days, seed, chosen, matched=not independent)
+    typer.echo("\n".join(simulation.simulate(data, out, settings, plan, url)))
+    typer.echo(f"Wrote report.html, report.json, log.parquet and users.parquet in {out}", err=True)

@@ -1,0 +1,1 @@
+"""Simulated shoppers, and the experiment that they are run through."""

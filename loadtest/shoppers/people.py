@@ -1,0 +1,68 @@
+"""Who the shoppers are. The shares of country and of new users are those of Kumar et al., section 5.3."""
+
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from loadtest.shoppers.shelf import NO_TONE, Floats, Rows, Shelf
+
+COUNTRIES = {"US": 0.79, "GB": 0.08, "CA": 0.06, "AU": 0.045, "IE": 0.015, "NZ": 0.01}
+NEW_A_DAY = 0.05 / 28  # the share who join on each day from the experiment's start
+MEAN_TENURE_DAYS = 900
+MEDIAN_VISITS_A_DAY, ACTIVITY_SPREAD = 0.045, 1.0
+FAVOURITES = 3
+MEAN_TONE_CARE = (
+    0.75  # the log odds that an item loses at the far end of the scale from a shopper's preference
+)
+KEENNESS_SPREAD = 0.7
+MEAN_DEPTH = 12
+
+
+class Tastes(NamedTuple):
+    favourites: Rows  # items that stand for a shopper's interests
+    tone: Floats  # the tone that they most like to see; it says nothing of their own
+    tone_care: Floats
+    keenness: Floats  # added to the log odds of a save
+    patience: Floats  # the chance of looking at one more item
+
+
+class People(NamedTuple):
+    tastes: Tastes
+    activity: Floats  # visits a day
+    joined: Rows  # in days from the experiment's start
+    country: NDArray[np.str_]
+
+    def table(self, shelf: Shelf, days: int) -> pl.DataFrame:
+        names = shelf.catalog.tones.names
+        return pl.DataFrame(
+            {
+                "country": self.country,
+                "tenure_days": np.maximum(-self.joined, 0),
+                "new_user": self.joined >= 0,
+                "activity": (self.activity * days).round(2),
+                "preferred_tone": np.array(names)[np.rint(self.tastes.tone * (len(names) - 1)).astype(int)],
+            }
+        )
+
+
+def draw_people(shelf: Shelf, count: int, days_ahead: int, rng: np.random.Generator) -> People:
+    """Preferred tones follow the catalog's own mix, which assumes no unmet demand for any tone."""
+    labelled = shelf.looks.tone[(shelf.looks.tone != NO_TONE) & shelf.catalog.alive.values]
+    depth = 1 + rng.gamma(4, (MEAN_DEPTH - 1) / 4, count)
+    tastes = Tastes(
+        favourites=shelf.famous(rng.random((count, FAVOURITES))),
+        tone=rng.choice(labelled, count) if len(labelled) else np.zeros(count),
+        tone_care=rng.exponential(MEAN_TONE_CARE, count),
+        keenness=rng.normal(0, KEENNESS_SPREAD, count),
+        patience=1 - 1 / depth,
+    )
+    is_new = rng.random(count) < min(0.5, NEW_A_DAY * days_ahead)
+    tenure = 1 + rng.exponential(MEAN_TENURE_DAYS, count).astype(np.int64)
+    return People(
+        tastes,
+        activity=rng.lognormal(np.log(MEDIAN_VISITS_A_DAY), ACTIVITY_SPREAD, count),
+        joined=np.where(is_new, rng.integers(max(1, days_ahead), size=count), -tenure),
+        country=rng.choice(list(COUNTRIES), count, p=list(COUNTRIES.values())),
+    )

@@ -1,0 +1,125 @@
+"""Where shoppers shop: the engine in this process, or a service over HTTP. Both do the same to their state."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+import httpx
+import msgspec
+
+from loadtest.shoppers.crowd import Served
+from retrieval.errors import InputError
+from retrieval.keys import keys_of
+from service.engine import Engine
+from service.private_copy import Stage, retrain
+from service.queries import Query
+from service.settings import Settings
+from service.stores import journals
+from service.stores.base import Store
+from service.stores.records import Event
+
+SIMULATED_TIME = "X-Evenrank-Simulated-Time"
+EVENTS_AT_ONCE, ATTEMPTS, TIMEOUT_SECONDS = 2_000, 5, 600
+
+Post = Callable[[str, dict[str, Any], float], Any]
+
+
+class LocalShop:
+    def __init__(self, engine: Engine, store: Store) -> None:
+        self.engine, self._store = engine, store
+
+    def arrange(self, stage: Stage, now: float) -> None:
+        old = self.engine
+        self.engine = Engine(old.retriever, stage.applied_to(old.settings), old.model, old.exposure)
+
+    def lists(self, user_ids: list[str], focal_ids: list[str], now: float) -> list[Served]:
+        engine, records, served = self.engine, [], []
+        for user_id, focal_id, user in zip(user_ids, focal_ids, self._store.users(user_ids), strict=True):
+            slate = engine.related(Query(item_id=focal_id, user_id=user_id), now, user)
+            engine.exposure.add(slate.arm.arm, slate.keys, now)
+            if slate.ids:
+                records.append(slate.record(user_id, engine.running))
+            served.append(Served(slate.cursor.request_id, slate.arm.variant, slate.keys))
+        self._store.add_lists(records)
+        return served
+
+    def tell(self, events: list[Event], now: float) -> None:
+        self._store.add_events(events)
+
+    def retrain(self, since: float, now: float) -> bool:
+        if published := retrain(self.engine, self._store, since):
+            self.engine.model = journals.read_model(self._store, journals.read_control(self._store).model)
+        return published
+
+
+class Storefront:
+    """A shopper's two calls, through any HTTP client."""
+
+    def __init__(self, post: Post) -> None:
+        self._post = post
+
+    def lists(self, user_ids: list[str], focal_ids: list[str], now: float) -> list[Served]:
+        answers = (
+            self._post("/related-items", {"item_id": focal_id, "user_id": user_id}, now)
+            for user_id, focal_id in zip(user_ids, focal_ids, strict=True)
+        )
+        return [
+            Served(answer["request_id"], answer["variant"], keys_of(item["id"] for item in answer["items"]))
+            for answer in answers
+        ]
+
+    def tell(self, events: list[Event], now: float) -> None:
+        bodies = [msgspec.structs.asdict(event) | {"ts": None} for event in events]  # the header has the time
+        for start in range(0, len(bodies), EVENTS_AT_ONCE):
+            self._post("/events", {"events": bodies[start : start + EVENTS_AT_ONCE]}, now)
+
+
+def headers_for(settings: Settings, now: float) -> dict[str, str]:
+    key = settings.admin_key or settings.read_key
+    return {SIMULATED_TIME: repr(now)} | ({"Authorization": f"Bearer {key}"} if key else {})
+
+
+class RemoteShop(Storefront):
+    """One request at a time, as their order moves the exposure counts and a seed must give one log."""
+
+    def __init__(self, url: str, settings: Settings) -> None:
+        super().__init__(lambda path, body, now: self._call("POST", path, body, now))
+        self._url, self._settings = url.rstrip("/"), settings
+        self._client = httpx.Client(timeout=httpx.Timeout(TIMEOUT_SECONDS, connect=5), trust_env=False)
+
+    def check(self, snapshot: str, now: float, must_be_unused: bool = True) -> None:
+        state = self._call("GET", "/simulation", None, now)
+        if state["snapshot"] != snapshot:
+            raise InputError(
+                f"{self._url} serves another catalog than --data; give both the same data folder"
+            )
+        if state["used"] and must_be_unused:
+            raise InputError(f"{self._url} has had traffic, which would steer this run; start it again")
+
+    def arrange(self, stage: Stage, now: float) -> None:
+        self._call("PUT", "/simulation/stage", stage.model_dump(exclude_unset=True), now)
+
+    def retrain(self, since: float, now: float) -> bool:
+        return bool(self._call("PUT", "/simulation/model", {"since": since}, now)["published"])
+
+    def close(self) -> None:
+        self._client.close()
+
+    def _call(self, method: str, path: str, body: dict[str, Any] | None, now: float) -> Any:
+        headers = headers_for(self._settings, now)
+        try:
+            for _ in range(ATTEMPTS):
+                answer = self._client.request(method, self._url + path, json=body, headers=headers)
+                if answer.status_code != httpx.codes.SERVICE_UNAVAILABLE:
+                    break
+                time.sleep(1)
+            content = msgspec.json.decode(answer.content, type=dict[str, Any])
+        except (httpx.HTTPError, httpx.InvalidURL, msgspec.DecodeError) as error:
+            raise InputError(
+                f"no evenrank service answers at {self._url} ({error}); "
+                "give the address that `evenrank serve --simulation` prints"
+            ) from None
+        if answer.is_success:
+            return content
+        remedy = "; set EVENRANK_ADMIN_KEY to the service's" if answer.status_code in (401, 403) else ""
+        raise InputError(f"{self._url} refused {method} {path}: {content.get('detail')}{remedy}")

@@ -1,0 +1,63 @@
+"""`evenrank simulate`: from a data folder to a log, a users file and a report."""
+
+from contextlib import closing
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from experiments.analysis import analyze
+from loadtest.shoppers.results import log_frames, matched_saves, users_table
+from loadtest.shoppers.shops import LocalShop, RemoteShop
+from loadtest.shoppers.trial import START, Plan, Trial, run_trial
+from retrieval.errors import InputError
+from retrieval.reading.writing import write_table
+from service.opening import opened, use_one_thread
+from service.private_copy import private_copy
+from service.settings import Settings
+
+
+def rehearse(data: Path, settings: Settings, plan: Plan, url: str | None = None) -> Trial:
+    use_one_thread()  # as in a worker; sums then also come out the same in every run
+    with private_copy(data, settings) as (folder, private), opened(folder, private) as (engine, store):
+        catalog, _ = next(engine.retriever.scan())
+        local = LocalShop(engine, store)
+        local.arrange(
+            plan.stage("during"), START
+        )  # a bad setting is refused now, not after the earlier period
+        if url is None:
+            return run_trial(plan, catalog, local)
+        with closing(RemoteShop(url, settings)) as remote:
+            remote.check(engine.retriever.name, START + plan.periods["before"].start * 86_400)
+            return run_trial(plan, catalog, remote)
+
+
+def simulate(data: Path, out: Path, settings: Settings, plan: Plan, url: str | None = None) -> list[str]:
+    """Returns what it found, in words. `out` gets its four files only once all are made."""
+    if out.exists() and not out.is_dir():
+        raise InputError(f"{out} is a file; give a folder with --out")
+    if out.resolve().is_relative_to(data.resolve()):
+        raise InputError(f"{out} is inside the data folder, which is left untouched; give another --out")
+    weights = {variant.name: variant.weight for variant in plan.experiment.variants}
+    control = "control" if "control" in weights else next(iter(weights))
+    out.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix=".simulating-", dir=out) as name:
+        trial, draft = rehearse(data, settings, plan, url), Path(name)
+        if not any(any(wave.variants) for wave in trial.waves["during"]):
+            raise InputError(
+                "no shopper entered the experiment; raise --users or --days, or widen its trigger"
+            )
+        log, users = draft / "log.parquet", draft / "users.parquet"
+        write_table(log, log_frames(trial))
+        write_table(users, [users_table(trial)])
+        tones = trial.crowd.shelf.catalog.tones.names
+        report = analyze(log, draft, users, control, weights, simulated=True, tones=tones)
+        for file in draft.iterdir():
+            file.replace(out / file.name)
+    matched = [
+        f"Between matched shoppers, saves in {variant} changed by {change:+.1%} (95% interval {low:+.1%} to {high:+.1%})."
+        for variant, change, low, high in (matched_saves(trial, control) if plan.matched else [])
+    ]
+    done = (
+        f"Simulated {trial.requests:,} requests from {plan.users:,} shoppers in {trial.seconds:.0f} s; "
+        f"{trial.models} of {trial.trainings} trainings published a model."
+    )
+    return [done, *report["verdict"], *matched]

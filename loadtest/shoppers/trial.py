@@ -1,0 +1,128 @@
+"""One simulated experiment: a period before it, the experiment, and a period after launch."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from math import ceil
+from time import perf_counter
+
+import numpy as np
+from tqdm import tqdm
+
+from loadtest.shoppers.crowd import Crowd, Wave
+from loadtest.shoppers.people import draw_people
+from loadtest.shoppers.shelf import Rows, stock_shelf
+from loadtest.shoppers.shops import LocalShop, RemoteShop
+from retrieval.catalog import Catalog
+from retrieval.errors import InputError
+from service.policies import arm_of
+from service.private_copy import Stage
+from service.settings import Experiment, Variant
+
+START = datetime(2027, 2, 1, 12, tzinfo=UTC).timestamp()  # of the experiment, whenever it is simulated
+DAY = 86_400.0
+MAX_USERS, MAX_DAYS = 1_000_000, 365
+TRAINING_LISTS = 30_000  # each training reads back whole days until it has this many
+THREE_ARMS = Experiment(
+    name="simulation",
+    variants=[
+        Variant(name="control", policy="utility"),
+        Variant(name="inclusive", policy="inclusive"),
+        Variant(name="discovery", policy="discovery"),
+    ],
+)
+
+
+@dataclass(frozen=True)
+class Plan:
+    users: int
+    days: int
+    seed: int = 0
+    experiment: Experiment = field(default_factory=lambda: THREE_ARMS)
+    matched: bool = True
+
+    def __post_init__(self) -> None:
+        for flag, value, most in (("--users", self.users, MAX_USERS), ("--days", self.days, MAX_DAYS)):
+            if not 1 <= value <= most:
+                raise InputError(f"{flag} must be from 1 to {most:,}, not {value}")
+        if self.seed < 0:
+            raise InputError(f"--seed must be 0 or more, not {self.seed}")
+
+    @property
+    def periods(self) -> dict[str, range]:
+        before, after = ceil(self.days / 2), ceil(self.days / 4)
+        return {
+            "before": range(-before, 0),
+            "during": range(self.days),
+            "after": range(self.days, self.days + after),
+        }
+
+    def stage(self, period: str) -> Stage:
+        if period == "after":
+            return Stage(policy="inclusive")
+        return Stage(policy="utility", experiment=self.experiment if period == "during" else None)
+
+
+@dataclass
+class Trial:
+    plan: Plan
+    crowd: Crowd
+    arms: list[int | None]  # each shopper's, as an index into the variants
+    waves: dict[str, list[Wave]] = field(default_factory=dict)  # by period
+    trainings: int = 0
+    models: int = 0
+    seconds: float = 0.0
+    training_seconds: float = 0.0
+
+    @property
+    def requests(self) -> int:
+        return sum(len(wave.shoppers) for waves in self.waves.values() for wave in waves)
+
+
+def run_trial(plan: Plan, catalog: Catalog, shop: LocalShop | RemoteShop) -> Trial:
+    started, rng = perf_counter(), np.random.default_rng(plan.seed)
+    shelf = stock_shelf(catalog, rng)
+    user_ids = [f"shopper-{plan.seed}-{number:06d}" for number in range(plan.users)]
+    arms = [arm_of(plan.experiment, user_id) for user_id in user_ids]
+    everyone = np.arange(plan.users)
+    persons = _matched(arms) if plan.matched else everyone
+    people = draw_people(shelf, int(persons.max()) + 1, plan.periods["after"].stop, rng)
+    trial = Trial(plan, Crowd(shelf, people, user_ids, persons), arms)
+    lists_by_day: dict[int, int] = {}
+    with tqdm(
+        desc="Simulating", total=sum(map(len, plan.periods.values())), unit=" days", disable=None
+    ) as bar:
+        for period, days in plan.periods.items():
+            shop.arrange(plan.stage(period), START + days.start * DAY)
+            # Only the experiment needs equal luck; before it, that would put the same feedback in the log thrice.
+            dice = persons if period == "during" else everyone
+            trial.waves[period] = []
+            for day in days:
+                if lists_by_day and day % ceil(plan.days / 4) == 0:
+                    _retrain(trial, shop, lists_by_day, START + day * DAY)
+                visits = trial.crowd.visits(day, dice, rng)
+                luck = rng.integers(2**32, size=plan.users)[dice]
+                out = rng.permutation(np.flatnonzero(visits))
+                waves = list(trial.crowd.browse(shop, out, visits[out], luck[out], START + day * DAY))
+                trial.waves[period] += waves
+                lists_by_day[day] = sum(len(wave.shoppers) for wave in waves)
+                bar.update()
+    trial.seconds = perf_counter() - started
+    return trial
+
+
+def _matched(arms: list[int | None]) -> Rows:
+    """The nth shopper of every arm is the same person. The service's own hash still assigns the arms."""
+    places, persons = Counter[int | None](), []
+    for arm in arms:
+        persons.append(places[arm])
+        places[arm] += 1
+    return np.array(persons)
+
+
+def _retrain(trial: Trial, shop: LocalShop | RemoteShop, lists_by_day: dict[int, int], now: float) -> None:
+    started, days = perf_counter(), list(reversed(lists_by_day))
+    enough = np.searchsorted(np.cumsum([lists_by_day[day] for day in days]), TRAINING_LISTS)
+    trial.models += shop.retrain(START + days[min(int(enough), len(days) - 1)] * DAY, now)
+    trial.trainings += 1
+    trial.training_seconds += perf_counter() - started
