@@ -26,8 +26,8 @@ check: .venv/has-dev ## Check style, types and the direction of imports
 bench: .venv/has-bench ## Run the benchmarks (ARGS=--help)
 	$(BIN)/python -m loadtest.bench $(ARGS)
 
-cluster: ## Start a Redis Cluster of 3 primaries and 3 replicas from local processes
-	PATH="$(CURDIR)/.tools/bin:$$PATH" deploy/cluster.sh $(ARGS)
+cluster: ## Start a Redis Cluster from local processes (ARGS=stop, status or destroy)
+	@deploy/cluster.sh $(or $(ARGS),start)
 
 install-all: .venv/has-dev ## Install every extra, with the CPU build of PyTorch
 	$(INSTALL) --editable '.[embed]' '$(CPU_TORCH)'

@@ -1,0 +1,79 @@
+"""Installed outside the checkout, evenrank builds and serves."""
+
+import shutil
+import subprocess
+import sys
+import sysconfig
+import venv
+
+import httpx
+import pytest
+
+from tests.deploy.rehearsal import ROOT, Container
+from tests.running import eventually, free_port, program
+
+
+def call(*command, cwd=None):
+    done = subprocess.run(list(map(str, command)), cwd=cwd, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def from_wheel(folder):
+    call(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", folder, ROOT)
+    return next(folder.glob("*.whl"))
+
+
+def from_git(folder):
+    """A repository of its own, with the files as they are now, less those that git ignores."""
+    git = (
+        program("git"),
+        "-c",
+        "user.name=test",
+        "-c",
+        "user.email=test@example.invalid",
+        "-c",
+        "commit.gpgsign=0",
+    )
+    call(*git, "init", folder)
+    call(*git, f"--work-tree={ROOT}", "add", "--all", cwd=folder)
+    call(*git, "commit", "--message", "All files", cwd=folder)
+    return f"git+{folder.as_uri()}"
+
+
+@pytest.mark.parametrize("source", [from_wheel, from_git])
+def test_it_builds_and_serves_from_a_folder_with_modules_of_the_same_names(source, built_synthetic, tmp_path):
+    environment, shop = tmp_path / "environment", tmp_path / "shop"
+    venv.create(environment, symlinks=True)
+    python, evenrank = environment / "bin/python", environment / "bin/evenrank"
+    call(sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", source(tmp_path / "source"))
+    (installed,) = environment.glob("lib/*/site-packages")
+    # The dependencies and the compiled code are borrowed. A .pth file does not bring the editable install.
+    (installed / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    for package in ("service", "retrieval", "ranking"):
+        for compiled in (ROOT / package).rglob("*.nb[ic]"):
+            shutil.copy(compiled, installed / compiled.relative_to(ROOT))
+        files = [
+            path.relative_to(ROOT)
+            for path in (ROOT / package).rglob("*")
+            if path.is_file() and "__pycache__" not in path.parts
+        ]
+        assert [path for path in files if not (installed / path).exists()] == []
+    assert str(ROOT) not in call(python, "-I", "-c", "import sys; print(*sys.path, sep='\\n')").splitlines()
+
+    shop.mkdir()
+    for module in ("service", "ranking"):
+        (shop / f"{module}.py").write_text("open('imported', 'w'); raise SystemExit('the wrong module')")
+    assert "2,000 items" in call(
+        evenrank, "build", built_synthetic / "catalog.parquet", "--data", "data", cwd=shop
+    )
+    port = free_port()
+    command = [evenrank, "serve", "--data", "data", "--workers", 2, "--port", port]
+    with (
+        httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=5, trust_env=False) as http,
+        Container(command, {}, shop, lambda: http.get("/readyz").is_success) as service,
+    ):
+        eventually(lambda: service.output().count('"ready"') == 2, 120)
+        assert len(http.post("/related-items", json={"item_id": "00042"}).json()["items"]) == 20
+    assert service.process.returncode == 0, service.output()
+    assert not (shop / "imported").exists()
