@@ -13,10 +13,11 @@ from typing import Annotated
 import psutil
 import typer
 
-from loadtest.bench import speed
+from loadtest.bench import commands, endurance, footprint, kernels, quality, speed, standalone, writes
 from loadtest.bench.case import Case
 from loadtest.bench.processes import ALL_CORES, LOAD_CORE
 from loadtest.bench.report import Report
+from service.opening import use_one_thread
 
 Job = Callable[[Report], None]
 
@@ -24,13 +25,31 @@ Job = Callable[[Report], None]
 def _plan(cases: list[Case], foundations: Path, minutes: float, scale: float) -> dict[str, dict[str, Job]]:
     """Each section's jobs, by title."""
     smallest = min(cases, key=lambda case: (case.items, case.dim))
+    largest = max(cases, key=lambda case: (case.items, -case.dim))
+    typical = min(cases, key=lambda case: (abs(case.items - 100_000), case.dim))
 
     def on(chosen: list[Case], title: str, job: Callable[[Case, Report], None]) -> dict[str, Job]:
         return {f"{title}, {case}": partial(job, case) for case in chosen}
 
     return {
+        "build": on(cases, "Build", footprint.build),
         "http": on(cases, "/related-items", speed.lists),
         "rerank": on([smallest], "/rerank", speed.rerank),
+        "dpp": on([typical], "The DPP alone", kernels.dpp),
+        "quality": {f"Quality, {foundations.name}": partial(quality.real, foundations, typical.seed)}
+        | on([typical], "Quality, synthetic", quality.synthetic),
+        "recall": on(cases, "Recall@20 against exact search", quality.recall),
+        "discovery": {
+            f"Discovery, {foundations.name}": partial(quality.discovery, foundations, typical.seed)
+        },
+        "workers": on(cases, "Workers", footprint.workers),
+        "events": on([smallest], "Events in batches of 100", writes.events),
+        "changes": on([largest], "Live changes", writes.live_changes),
+        "overload": on([typical], "Twice the capacity", endurance.overload),
+        "export": on([typical], "Export", commands.export),
+        "scaling": on([largest], "Beside a tenth of the input", partial(commands.scaling, scale)),
+        **{name: {name.capitalize(): partial(standalone.run, name, scale)} for name in standalone.NAMES},
+        "soak": on([typical], f"Soak for {minutes:g} minutes", partial(endurance.soak, minutes)),
     }
 
 
@@ -79,6 +98,7 @@ def main(
     print("; ".join(f"{name}: {value}" for name, value in method.items()))
     report = Report(method, json)
     os.sched_setaffinity(0, LOAD_CORE)
+    use_one_thread()
     for name in sections or [name for name in plan if name != "soak"]:
         started = time.monotonic()
         for title, job in plan[name].items():

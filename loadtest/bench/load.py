@@ -42,7 +42,7 @@ class Load:
         return float((in_time & np.equal(self.statuses, 200)).sum() / self.seconds)
 
     def milliseconds(self, percentile: float) -> float:
-        return float(np.percentile(self.latencies, percentile) * 1000)
+        return float(np.percentile(self.latencies, percentile, method="higher") * 1000)
 
     def failures(self) -> Counter[int]:
         return Counter(status for status in self.statuses if status != 200)

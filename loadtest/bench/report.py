@@ -59,6 +59,9 @@ class Report:
         ratio = ours / baseline
         self._add(Row(self._section, measure, ours, baseline, ratio, *_judge(ratio, at_least, at_most, "×")))
 
+    def note(self, text: str) -> None:
+        self._add(Row(self._section, text))
+
     @contextmanager
     def attempt(self, measure: str) -> Iterator[None]:
         """A failure becomes a row, and the run goes on."""
@@ -94,4 +97,4 @@ def _judge(
 def _figure(value: float | None) -> str:
     if value is None:
         return ""
-    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.4g}"
