@@ -1,9 +1,17 @@
-"""The dashboard at `/`, and the API reference at `/docs`."""
+"""The dashboard at `/`, the API that it needs, and the API reference at `/docs`."""
 
-from fastapi import APIRouter, FastAPI
+from fastapi import APIRouter
 
-ROUTERS: tuple[APIRouter, ...] = ()
+from service.dashboard import browsing, gaps, labels, pictures, reports, stats
+from service.dashboard.pages import mount
 
+__all__ = ["ROUTERS", "mount"]
 
-def mount(api: FastAPI) -> None:
-    """Adds the pages and their files."""
+ROUTERS: tuple[APIRouter, ...] = (
+    browsing.router,
+    pictures.router,
+    labels.router,
+    gaps.router,
+    stats.router,
+    reports.router,
+)

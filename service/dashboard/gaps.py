@@ -1,0 +1,45 @@
+"""Supply gaps of the live catalog."""
+
+from types import SimpleNamespace
+from typing import Annotated, cast
+
+from fastapi import APIRouter, Query
+
+from retrieval.search import Retriever
+from service.dashboard.turns import Turns, in_turns
+from service.http.answers import CurrentWorker
+from service.jobs.evaluate import sample_ids
+from service.jobs.gaps import Gaps, busiest_ids, supply_gaps
+
+router = APIRouter(prefix="/catalog", tags=["Catalog"])
+SAMPLED_AT_ONCE = 65_536
+
+
+class LiveGaps(Gaps):
+    complete: bool
+
+
+@router.get("/gaps")
+async def find_gaps(
+    worker: CurrentWorker,
+    group_by: Annotated[
+        str | None, Query(max_length=256, description="An attribute; `category` or the like by default.")
+    ] = None,
+    sample: Annotated[int, Query(ge=1, le=10_000)] = 2_000,
+    limit: Annotated[int, Query(ge=1, le=1_000)] = 100,
+) -> LiveGaps:
+    """Categories and items for which no relevant item of some tone exists, ordered by traffic.
+
+    It checks the `sample` busiest items and as many at random. `complete` is false if 20 seconds were too few.
+    """
+    engine = worker.engine
+
+    def find(turns: Turns) -> LiveGaps:
+        focal_ids = busiest_ids(engine, sample)
+        if engine.retriever.size:
+            paced = cast(Retriever, SimpleNamespace(scan=lambda: turns.scan(SAMPLED_AT_ONCE)))
+            focal_ids += sample_ids(paced, sample)
+        gaps = supply_gaps(engine, turns.over(dict.fromkeys(focal_ids)), group_by, limit)
+        return LiveGaps(**gaps, complete=not turns.cut_short)
+
+    return await in_turns(engine.retriever, find, seconds=20)

@@ -1,0 +1,65 @@
+"""Finds items by the words in their id and attributes. It keeps no index, so it is never out of date."""
+
+import re
+
+import msgspec
+import numpy as np
+
+from retrieval.keys import keys_of
+from service.dashboard.cards import Card, card_of, documents
+from service.dashboard.turns import Turns
+
+CONSIDERED = 200  # matches, among which those with the words in their title come first
+
+
+def search(turns: Turns, text: str, limit: int) -> list[Card]:
+    """The item with exactly that id, then items that hold every word, whatever the letter case."""
+    text = text.strip()
+    found = [card_of(catalog, row) for catalog, rows in turns.gather(keys_of([text])) for row in rows]
+    words = sorted(dict.fromkeys(text.casefold().split()), key=len, reverse=True)
+    stored = [msgspec.json.encode(word).decode()[1:-1] for word in words]
+    patterns = [_pattern(word) for word in stored]
+    for catalog, rows in turns.scan():
+        ids, described = catalog.ids.texts(rows), documents(catalog, rows)
+        everything = "".join(ids + described).casefold()
+        if not all(
+            word in everything or as_stored in everything
+            for word, as_stored in zip(words, stored, strict=True)
+        ):
+            continue
+        left = {at: document.casefold() for at, document in enumerate(described)}
+        for word, pattern in zip(words, patterns, strict=True):
+            left = {
+                at: document
+                for at, document in left.items()
+                if pattern.search(document, document.index(",")) or word in ids[at].casefold()
+            }
+        found += (card_of(catalog, rows[at]) for at in list(left)[:CONSIDERED] if ids[at] != text)
+        if len(found) >= max(limit, CONSIDERED):
+            break
+    found.sort(
+        key=lambda card: (card["id"] != text, sum(word not in card["title"].casefold() for word in words))
+    )
+    return found[:limit]
+
+
+def browse(turns: Turns, seed: int, limit: int) -> list[Card]:
+    """Items at random, from as few parts of the catalog as it takes."""
+    random, found = np.random.default_rng(seed), list[Card]()
+    for catalog, rows in turns.retriever.scan():
+        chosen = random.choice(rows, min(len(rows), limit - len(found)), replace=False)
+        found += (card_of(catalog, row) for row in chosen)
+        if len(found) == limit:
+            break
+    return found
+
+
+def _pattern(word: str) -> re.Pattern[str]:
+    """Matches in a value of a JSON document, and not in a name, `true` or `false`.
+
+    Latin letters must start a word, so that "red" finds no "tailored". The word comes first, as a
+    pattern that starts with plain text is searched for many times faster.
+    """
+    plain = re.escape(word)
+    start = rf'(?<![a-z]{plain})(?<!":{plain})' if "a" <= word[0] <= "z" else ""
+    return re.compile(rf'{plain}{start}(?![^"]*":)')

@@ -1,0 +1,69 @@
+// One of the two lists: its tones, its relevance and its cards.
+import { empty, h, note } from "../dom.js";
+import { decimal, sum } from "../format.js";
+import { picture } from "../picture.js";
+import { itemTone, toneBar, toneChip } from "../tones.js";
+import { explain, WHY_MISSING } from "./why.js";
+
+export const meanRelevance = ({ items }) => sum(items.map((entry) => entry.explain.relevance)) / items.length;
+
+/** `page` has the catalog, the items by id, and `link`. `baseline` is the utility list, for the other one. */
+export function list(title, about, answer, page, baseline = null) {
+  const { catalog, items } = page;
+  const entries = answer.items;
+  const counts = [...catalog.tones, null].map((tone) => [tone, entries.filter((entry) => entry.skin_tone === tone).length]);
+  const covered = counts.filter(([tone, count]) => tone && count).length;
+  const missing = Object.entries(answer.missing_tones).filter(([, why]) => why !== "not_requested");
+  const before = baseline && new Set(baseline.items.map((entry) => entry.id));
+  const isLifted = (entry) => Boolean(before) && !before.has(entry.id);
+  const arrow = h("span", { class: "lifted" }, "↑");
+
+  function card(entry, at) {
+    const item = items.get(entry.id);
+    if (!item) return null; // deleted a moment ago
+    const onclick = () => explain(entry, item, entries, catalog.floor, baseline !== null);
+    return h(
+      "li",
+      { class: "card", "data-id": item.id },
+      h("a", { href: page.link(item.id), title: item.title }, page.picture(item, title), h("span", { class: "title" }, item.title)),
+      itemTone(item),
+      isLifted(entry) && h("span", { class: "lifted", role: "img", "aria-label": "Not in the utility list" }, "↑"),
+      h("button", { class: "why", "aria-label": `Why is ${item.title} at position ${at + 1}?`, onclick }, at + 1, h("span", {}, "Why?")),
+    );
+  }
+
+  return h(
+    "section",
+    { class: "panel list", "aria-label": title },
+    h(
+      "header",
+      {},
+      h("div", {}, h("h2", {}, title), note(about)),
+      h(
+        "div",
+        { class: "scores" },
+        h("span", { class: `badge ${covered === catalog.tones.length ? "good" : ""}` }, `${covered} of ${catalog.tones.length} tones`),
+        entries.length > 0 && note(`Relevance ${decimal(meanRelevance(answer))}`),
+      ),
+    ),
+    toneBar(counts.filter(([tone, count]) => tone || count), String),
+    entries.length
+      ? h("ol", { class: "cards" }, entries.map(card))
+      : empty("No item is eligible", note("Remove a filter, or choose more tones.")),
+    h(
+      "ul",
+      { class: "missing" },
+      missing.map(([tone, why]) => h("li", {}, toneChip(tone), ` is missing: ${WHY_MISSING[why] ?? why}.`)),
+      entries.some(isLifted) && h("li", {}, arrow, " Lifted into the list. Press an item's number to see why."),
+    ),
+  );
+}
+
+/** Keeps each list's pictures between redraws, so that they do not flicker as the dial moves. */
+export function keptPictures() {
+  const kept = new Map();
+  return (item, owner) => {
+    const key = `${owner} ${item.skin_tone_label} ${item.id}`;
+    return kept.get(key) ?? kept.set(key, picture(item)).get(key);
+  };
+}

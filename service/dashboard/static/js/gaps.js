@@ -1,0 +1,56 @@
+// Supply gaps: where the catalog has no relevant item of some tone.
+import { get, lookUp } from "./api.js";
+import { empty, field, h, heading, note, panel, select, table, tile } from "./dom.js";
+import { counted, percent, whole, words } from "./format.js";
+import { compareLink, isDescriptive, itemLine } from "./items.js";
+import { itemTone, toneChip } from "./tones.js";
+
+const chips = (some) => h("span", { class: "chips" }, some);
+
+function groups({ grouped_by: grouping, categories }) {
+  const row = (group) => [
+    group.category ?? (grouping ? "No value" : "All items"),
+    chips(Object.entries(group.missing).map(([tone, count]) => toneChip(tone, `${words(tone)} (${whole(count)})`))),
+    [
+      h("meter", { value: group.items_with_gap, max: group.items, "aria-hidden": "true" }),
+      `${whole(group.items_with_gap)} of ${whole(group.items)}`,
+    ],
+    whole(group.traffic_with_gap),
+  ];
+  const columns = [words(grouping ?? "group"), "Tones to source", "Items with a gap", "Requests"];
+  return panel("What to source", "The most requested first", table(columns, categories.map(row), "gaps"));
+}
+
+function focalItems(found, items) {
+  const row = (gap) => [
+    h("a", { href: compareLink(gap.id) }, itemLine(items.get(gap.id), itemTone(items.get(gap.id)), gap.category)),
+    chips(gap.missing.map((tone) => toneChip(tone))),
+    whole(gap.traffic),
+  ];
+  const rows = found.items.filter((gap) => items.has(gap.id)).map(row);
+  const about = `${rows.length < found.items_with_gap ? `The first ${rows.length}. ` : ""}Open one to see its lists`;
+  return panel("Items with a gap", about, table(["Item", "Nothing relevant in", "Requests"], rows, "gaps"));
+}
+
+export async function gaps({ catalog, query }) {
+  const found = await get("catalog/gaps", { group_by: query.get("by"), limit: 50 });
+  const items = await lookUp(found.items.map((gap) => gap.id));
+  const names = catalog.attributes.filter(isDescriptive).map((name) => [name, words(name)]);
+  const onchange = ({ target }) => (location.hash = `#/gaps?${new URLSearchParams({ by: target.value })}`);
+  const grouping = select([...(found.grouped_by ? [] : [["", "Nothing"]]), ...names], found.grouped_by, { onchange });
+  const about = "Items for which the catalog has nothing relevant in some tone. Sourcing can mend that; ranking cannot.";
+  const none = found.checked
+    ? empty("No gaps", note("Every item that was checked has a relevant item of every tone."))
+    : empty("Nothing to check", note("No item here has a tone yet. Give some in Label."));
+  return [
+    heading("Supply gaps", about, names.length > 0 && field("Group by", grouping)),
+    !found.complete && h("p", { class: "notice" }, "The service is busy, so fewer items than usual were checked."),
+    h(
+      "dl",
+      { class: "tiles" },
+      tile("Items checked", whole(found.checked), `the busiest and a sample, of ${whole(catalog.items)}`),
+      tile("With a gap", percent(found.items_with_gap / (found.checked || 1), 1), counted(found.items_with_gap, "item")),
+    ),
+    found.items_with_gap ? [groups(found), focalItems(found, items)] : h("div", { class: "panel" }, none),
+  ];
+}

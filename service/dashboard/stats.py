@@ -1,0 +1,115 @@
+"""The figures of /metrics, worked out for a reader."""
+
+import time
+
+import numpy as np
+from fastapi import APIRouter
+from typing_extensions import TypedDict
+
+from ranking.metrics import gini, lorenz, shares
+from service.exposure import SAVES, Floats
+from service.http.answers import CurrentWorker
+from service.http.metrics import BOUNDS, COVERED, DEGRADED, GROUPS, LISTS, POLICIES, ROUTES, STAGES, Table
+
+router = APIRouter(tags=["Operations"])
+
+
+class PolicyStats(TypedDict):
+    """`tone_shares` are of the labelled items listed."""
+
+    lists: int
+    lists_all_tones: int
+    lists_degraded: int
+    div_at_k: float
+    tone_shares: dict[str, float]
+    unlabelled_share: float
+
+
+class Latency(TypedDict):
+    """The mean is exact, and the percentiles are estimated from a histogram."""
+
+    count: int
+    mean_ms: float
+    p50_ms: float
+    p95_ms: float
+    p99_ms: float
+
+
+class Concentration(TypedDict):
+    """`lorenz` is the share of the total held by the least popular 0%, 1%, … 100% of items."""
+
+    total: float
+    gini: float
+    lorenz: list[float]
+
+
+class Stats(TypedDict):
+    time: float
+    snapshot: str
+    model: str | None
+    items: int
+    degraded: bool
+    policies: dict[str, PolicyStats]
+    routes: dict[str, Latency]
+    stages: dict[str, Latency]
+    concentration: dict[str, Concentration]
+
+
+@router.get("/stats")
+def live_stats(worker: CurrentWorker) -> Stats:  # not async: a large catalog's counts are sorted in a thread
+    """Lists and latency since this replica started, and the concentration of the fading counts.
+
+    What has not happened yet is left out.
+    """
+    engine, totals = worker.engine, worker.metrics.totals()
+    retriever = engine.retriever
+    counted = {"impressions": engine.exposure.impressions()[1], "saves": engine.exposure.of_arm(SAVES)[1]}
+    return Stats(
+        time=time.time(),
+        snapshot=retriever.name,
+        model=engine.model.name if engine.model else None,
+        items=retriever.size,
+        degraded=worker.degraded,
+        policies={
+            name: _policy(row, retriever.tones.names)
+            for name, row in zip(POLICIES, totals["lists"], strict=True)
+            if row[LISTS]
+        },
+        routes=_latencies(ROUTES, totals["routes"]),
+        stages=_latencies(STAGES, totals["stages"]),
+        concentration={
+            name: _concentration(counts, retriever.size) for name, counts in counted.items() if counts.any()
+        },
+    )
+
+
+def _policy(row: Table, tones: tuple[str, ...]) -> PolicyStats:
+    groups = row[GROUPS : GROUPS + len(tones) + 1]
+    return PolicyStats(
+        lists=int(row[LISTS]),
+        lists_all_tones=int(row[COVERED]),
+        lists_degraded=int(row[DEGRADED]),
+        div_at_k=float(row[COVERED] / row[LISTS]),
+        tone_shares=dict(zip(tones, shares(groups[:-1]).tolist(), strict=True)),
+        unlabelled_share=float(shares(groups)[-1]),
+    )
+
+
+def _latencies(names: tuple[str, ...], table: Table) -> dict[str, Latency]:
+    return {name: latency(row) for name, row in zip(names, table, strict=True) if row[:-1].any()}
+
+
+def latency(histogram: Table) -> Latency:
+    """Percentiles run in a straight line within a bucket, as Prometheus's do."""
+    reached = np.concatenate(([0], np.cumsum(histogram[:-1])))
+    edges = np.concatenate(([0], BOUNDS[:-1], BOUNDS[-2:-1])) * 1000
+    p50, p95, p99 = np.interp(np.array([0.5, 0.95, 0.99]) * reached[-1], reached, edges).tolist()
+    mean = float(histogram[-1] / reached[-1] * 1000)
+    return Latency(count=int(reached[-1]), mean_ms=mean, p50_ms=p50, p95_ms=p95, p99_ms=p99)
+
+
+def _concentration(counts: Floats, items: int) -> Concentration:
+    everything = np.pad(counts, (max(0, items - len(counts)), 0))
+    return Concentration(
+        total=float(counts.sum()), gini=gini(counts, items), lorenz=lorenz(everything).tolist()
+    )
