@@ -1,23 +1,29 @@
-"""Puts an engine together from a data folder and its store."""
+"""Puts an engine together from the published catalog and the store."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 import faiss
 import structlog
 from threadpoolctl import threadpool_limits
 
 from retrieval.changes import Change
+from retrieval.cluster.registry import JOB_TIMEOUT, Registry
+from retrieval.cluster.retriever import ClusterRetriever
 from retrieval.data_folder import DataFolder, Release
-from retrieval.errors import InputError
+from retrieval.errors import InputError, Unavailable
 from retrieval.local import LocalRetriever
 from retrieval.search import Retriever
 from retrieval.snapshot import load_snapshot
 from service.engine import Engine
 from service.settings import Settings
 from service.stores import journals
-from service.stores.base import Store, open_store
+from service.stores.base import Store, open_store, read_all
+from service.stores.redis import open_redis
+from service.stores.redis_server import ServerStore
 from service.stores.shared_counts import stored_counts
 
 log = structlog.get_logger()
@@ -43,6 +49,55 @@ def open_retriever(folder: DataFolder, release: Release, store: Store) -> LocalR
     return retriever
 
 
+class Catalogs(Protocol):
+    """Where catalogs are published."""
+
+    def current(self) -> Release: ...
+
+    def open(self, release: Release) -> Retriever:
+        """With the live changes so far."""
+
+
+@dataclass
+class _Snapshots:
+    folder: DataFolder
+    store: Store
+
+    def current(self) -> Release:
+        return self.folder.current()
+
+    def open(self, release: Release) -> Retriever:
+        return open_retriever(self.folder, release, self.store)
+
+
+class _VectorSets:
+    def __init__(self, store: ServerStore, timeout: float, strict: bool) -> None:
+        self._store, self._timeout, self._strict = store, timeout, strict
+        self._registry = Registry(store.nodes)
+
+    def current(self) -> Release:
+        return self._registry.current().release
+
+    def open(self, release: Release) -> Retriever:
+        manifest = next((one for one in self._registry.read().catalogs if one.release == release), None)
+        if manifest is None:
+            raise Unavailable(f"the catalog {release.snapshot} has just been withdrawn; try again")
+        retriever = ClusterRetriever(self._store.nodes, manifest, self._timeout, self._strict)
+        retriever.apply(journals.as_changes(read_all(self._store, journals.ITEMS, retriever.applied)))
+        return retriever
+
+
+def open_catalogs(data: Path, settings: Settings, serving: bool = False) -> tuple[Catalogs, Store]:
+    """Where a service would give a degraded list, a command waits for the shard, and fails without it."""
+    if settings.retrieval == "faiss":
+        (folder := DataFolder(data)).current()  # a mistyped folder does not get an empty store
+        store = open_store(data, settings)
+        return _Snapshots(folder, store), store
+    shared = open_redis(settings.redis_url, settings.write_timeout_ms / 1000 if serving else JOB_TIMEOUT)
+    timeout = 10 * settings.read_timeout_ms / 1000 if serving else JOB_TIMEOUT
+    return _VectorSets(shared, timeout, strict=not serving), shared
+
+
 def use_one_thread() -> None:
     """A request is too short to share between threads; workers are what use more cores."""
     faiss.omp_set_num_threads(1)
@@ -52,12 +107,11 @@ def use_one_thread() -> None:
 @contextmanager
 def opened(data: Path, settings: Settings) -> Iterator[tuple[Engine, Store]]:
     """The engine as a worker starting now would have it, and its store."""
-    folder = DataFolder(data)
-    release = folder.current()
-    with closing(open_store(data, settings)) as store:
+    catalogs, store = open_catalogs(data, settings)
+    with closing(store):
         control = journals.read_control(store)
         exposure = stored_counts(store, settings.exposure_half_life_hours).exposure
-        retriever = open_retriever(folder, release, store)
+        retriever = catalogs.open(catalogs.current())
         engine = Engine(retriever, settings, journals.read_model(store, control.model), exposure)
         engine.running = tuple(name for name in engine.running if name not in control.stopped)
         yield engine, store

@@ -9,9 +9,13 @@ from evenrank.options import Config, Data
 
 if TYPE_CHECKING:
     from retrieval.reading import CatalogFile
-    from service.jobs.build import Built
+    from service.jobs.settling import Built
 
 app = typer.Typer()
+Partitions = Annotated[
+    int | None,
+    typer.Option(min=1, max=4096, help="With retrieval = redis; by default 2 for each primary of a cluster."),
+]
 
 
 @app.command()
@@ -38,6 +42,7 @@ def build(
             "--prefer-file", help="Let the file win over live changes, but for deletions and tone labels."
         ),
     ] = False,
+    partitions: Partitions = None,
     config: Config = None,
 ) -> None:
     """Read a catalog and publish it, whole or not at all."""
@@ -52,7 +57,7 @@ def build(
             id_column, embedding_column, tone_column, vectors, tone_scale, tone_groups, skip_bad_rows
         ),
     )
-    print(summary(source, job.build(source, data, settings, force, prefer_file)))
+    print(summary(source, job.build(source, data, settings, force, prefer_file, partitions)))
 
 
 def summary(source: "CatalogFile", built: "Built") -> str:
@@ -63,6 +68,8 @@ def summary(source: "CatalogFile", built: "Built") -> str:
         f"Columns: {chosen}",
         f"Attributes: {', '.join(built.attributes) or 'none'}",
     ]
+    if built.resumed:
+        lines.append(f"Resumed an earlier build, which had loaded {built.resumed:,} items")
     if labelled:
         shares = (
             f"{name} {count / labelled:.1%}"
@@ -86,14 +93,15 @@ def rollback(
     what: Annotated[Literal["catalog", "model"], typer.Argument()], data: Data, config: Config = None
 ) -> None:
     """Undo the last build or train. Live changes stay."""
-    from retrieval.data_folder import DataFolder
     from service.settings import load_settings
     from service.stores.base import store_of
     from service.stores.journals import roll_back_model
 
-    settings, folder = load_settings(config), DataFolder(data)
+    settings = load_settings(config)
     if what == "catalog":
-        release = folder.roll_back()
+        from service.jobs.build import roll_back
+
+        release = roll_back(data, settings)
         print(f"Published {release.snapshot} again, built from {release.items:,} items")
         return
     with store_of(data, settings) as store:

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 import structlog
 
+from retrieval.cluster.retriever import ClusterRetriever
 from retrieval.data_folder import DataFolder, Release
 from retrieval.errors import InputError, Unavailable
 from service.engine import Engine
@@ -19,15 +20,15 @@ from service.http.metrics import Metrics
 from service.http.recorder import Recorder
 from service.http.store_access import StoreAccess
 from service.model import Model
-from service.opening import apply_changes, open_retriever
+from service.opening import apply_changes, open_catalogs
 from service.queries import Query
 from service.settings import Settings
 from service.stores import journals
-from service.stores.base import Entry, open_store, read_all
+from service.stores.base import Entry, read_all
 from service.stores.records import UserState
 from service.stores.shared_counts import squash_counts, stored_counts
 
-TICK = 0.2  # seconds between looks at the store and the data folder
+TICK = 0.2  # seconds between looks at the store and at what is published
 CHANGES_AT_ONCE = 250  # more would keep requests waiting
 Result = TypeVar("Result")
 log = structlog.get_logger()
@@ -40,8 +41,8 @@ class Worker:
         self.simulation = simulation
         self.now: Callable[[], float] = time.time  # simulated traffic brings its own clock
         self.settings, self.folder, self.metrics = settings, DataFolder(data), Metrics(metrics_folder)
-        self.release = self.folder.current()
-        self.store = open_store(data, settings)
+        self._catalogs, self.store = open_catalogs(data, settings, serving=True)
+        self.release = self._catalogs.current()
         self.access = StoreAccess(self.store, settings)
         self.counts = stored_counts(self.store, settings.exposure_half_life_hours)
         self.recorder = Recorder(self.access, self.counts, self.metrics)
@@ -60,8 +61,7 @@ class Worker:
         return await asyncio.to_thread(call, *arguments) if self.engine.retriever.remote else call(*arguments)
 
     def _open(self, release: Release) -> Engine:
-        retriever = open_retriever(self.folder, release, self.store)
-        return Engine(retriever, self.settings, exposure=self.counts.exposure)
+        return Engine(self._catalogs.open(release), self.settings, exposure=self.counts.exposure)
 
     def _adopt(self, engine: Engine, model: Model | None) -> None:
         self.engine, engine.model = engine, model
@@ -108,14 +108,17 @@ class Worker:
         await self.recorder.flush(self.now())
 
     async def _follow_store(self) -> None:
+        if isinstance(retriever := self.engine.retriever, ClusterRetriever):
+            async with self._catching_up:
+                await self.access.read(retriever.refresh)
         await self.catch_up()
         await self.follow_control()
         self.counts.take_in(
             await self.access.read(list, read_all(self.store, journals.COUNTS, self.counts.position))
         )
 
-    async def _follow_folder(self) -> None:
-        release = self.folder.current()
+    async def _follow_catalog(self) -> None:
+        release = await self.using_catalog(self._catalogs.current)
         refused, retry_at = self._refused
         if (
             release == self.release
@@ -134,7 +137,7 @@ class Worker:
             entries: list[Entry] = await self.access.read(
                 list, read_all(self.store, journals.ITEMS, engine.retriever.applied)
             )
-            apply_changes(engine.retriever, list(journals.as_changes(entries)))
+            await self.using_catalog(apply_changes, engine.retriever, list(journals.as_changes(entries)))
             self.release = release
             self._adopt(engine, self.engine.model)
         log.info("snapshot_loaded", snapshot=release.snapshot, items=engine.retriever.size)
@@ -199,7 +202,7 @@ class Worker:
     async def running(self) -> AsyncIterator[None]:
         jobs = {
             self._follow_store: TICK,
-            self._follow_folder: TICK,
+            self._follow_catalog: TICK,
             self._fold: 1,
             self._squash: 5,
             self._expire: 3600,

@@ -1,35 +1,42 @@
-"""Builds a snapshot from the user's file, and publishes it whole or not at all."""
+"""Builds a catalog from the user's file, and publishes it whole or not at all."""
 
 from contextlib import closing
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from filelock import Timeout
-from msgspec.structs import replace
 
-from retrieval.changes import WHOLE, outcome
+from retrieval.cluster.registry import JOB_TIMEOUT
 from retrieval.data_folder import DataFolder, Release
 from retrieval.errors import InputError
 from retrieval.local import LocalRetriever
 from retrieval.reading import CatalogFile
 from retrieval.snapshot import index_snapshot, load_snapshot, stored_keys, write_snapshot
+from service.jobs.load import load_catalog, roll_back_catalog
+from service.jobs.settling import Built, refuse_if_cut_short, settle_live_changes
 from service.settings import Settings
-from service.stores import journals
-from service.stores.base import Store, open_store
-
-
-@dataclass
-class Built:
-    release: Release
-    dimensions: int
-    group_counts: list[int]
-    attributes: list[str]
-    live: dict[str, int]  # what became of the live changes: items, by a phrase that says so
+from service.stores.base import open_store
+from service.stores.redis import open_redis
 
 
 def build(
-    source: CatalogFile, data: Path, settings: Settings, force: bool = False, prefer_file: bool = False
+    source: CatalogFile,
+    data: Path,
+    settings: Settings,
+    force: bool = False,
+    prefer_file: bool = False,
+    partitions: int | None = None,
+) -> Built:
+    if settings.retrieval == "redis":
+        with closing(open_redis(settings.redis_url, JOB_TIMEOUT)) as store:
+            return load_catalog(source, store, force, prefer_file, partitions)
+    if partitions:
+        raise InputError("--partitions has no effect on a snapshot; drop it, or set EVENRANK_RETRIEVAL=redis")
+    return _build_snapshot(source, data, settings, force, prefer_file)
+
+
+def _build_snapshot(
+    source: CatalogFile, data: Path, settings: Settings, force: bool, prefer_file: bool
 ) -> Built:
     folder = DataFolder(data)
     data.mkdir(parents=True, exist_ok=True)
@@ -41,14 +48,11 @@ def build(
         last = next(reversed(folder.releases()), Release("", 0))
         geometry = write_snapshot(draft, source.tones, source.batches(), source.rows)
         release = Release(draft.name, int(geometry.counts.sum()), last.replaced)
-        if not force and (lost := _share_lost(folder, last, draft)) > 0.5:
-            raise InputError(
-                f"this file would remove {lost:.0%} of the published items, so it may be cut short; "
-                "if that is what you mean, add --force"
-            )
+        if not force:
+            refuse_if_cut_short(_share_lost(folder, last, draft))
         index_snapshot(draft)
         retriever = LocalRetriever(load_snapshot(draft))
-        release, live = _settle_live_changes(store, retriever, release, prefer_file)
+        release, live = settle_live_changes(store, retriever, retriever.item, release, prefer_file)
         with folder.lock():
             folder.publish([*folder.releases(), release], draft)
     return Built(
@@ -64,35 +68,8 @@ def _share_lost(folder: DataFolder, last: Release, draft: Path) -> float:
     return float(np.isin(published, stored_keys(draft), invert=True).mean())
 
 
-def _settle_live_changes(
-    store: Store, retriever: LocalRetriever, release: Release, prefer_file: bool
-) -> tuple[Release, dict[str, int]]:
-    changes = list(journals.pending_changes(store, release))
-    dropped = set()
-    if prefer_file and changes:
-        release = replace(release, replaced=max(release.replaced, changes[-1].sequence))
-        dropped = {change.item_id for change in changes if not journals.outlasts_files(change)}
-        changes = list(filter(journals.outlasts_files, changes))
-    try:
-        after = outcome(changes, retriever.item, retriever.tones, retriever.dimensions)
-    except InputError as error:
-        if not prefer_file:
-            raise InputError(
-                f"a live change does not fit this file: {error}; add --prefer-file to let the file win"
-            ) from None
-        return release, {
-            "lose their live changes to the file, or keep a tone label that does not fit it": len(dropped)
-        }
-    deleted = {change.item_id for change in changes if change.field == WHOLE and change.value is None}
-    in_file = {item_id for item_id in after if retriever.item(item_id)}
-    present = {item_id for item_id, item in after.items() if item}
-    live = {
-        "keep their live changes on top of the file's rows": len(present & in_file),
-        "were added live, and stay": len(present - in_file),
-        "are in the file, but were deleted live and stay deleted": len(in_file - present),
-        "were changed live, but are not in the file and so are gone": len(
-            after.keys() - in_file - present - deleted
-        ),
-        "lose their live changes to the file": len(dropped),
-    }
-    return release, {phrase: count for phrase, count in live.items() if count}
+def roll_back(data: Path, settings: Settings) -> Release:
+    if settings.retrieval == "faiss":
+        return DataFolder(data).roll_back()
+    with closing(open_redis(settings.redis_url, JOB_TIMEOUT)) as store:
+        return roll_back_catalog(store)

@@ -1,0 +1,1 @@
+"""Retrieval from vector sets in Redis, on one server or a cluster."""

@@ -1,0 +1,102 @@
+"""Applies the journal's item changes to the partitions, once and in order, however many workers try.
+
+A partition notes the last change that it has seen. A write names the state that it was worked out from,
+and is refused if that has moved on. After a failover has lost a write, the note is older too, so the
+changes are simply applied again.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import msgspec
+import numpy as np
+import structlog
+
+from retrieval.catalog import Item
+from retrieval.changes import Change, outcome
+from retrieval.cluster.expressions import searchable
+from retrieval.cluster.layout import STATE, Partition, State, state_of
+from retrieval.cluster.nodes import Call, Nodes
+from retrieval.cluster.records import Fetched, element_of, pack, place_of
+from retrieval.errors import InputError
+from retrieval.keys import ABSENT, key_of
+
+# ARGV is the state expected, then commands, each as its length and its words.
+_IF_UNCHANGED = f"""#!lua
+if redis.call('HGET', KEYS[1], '{STATE.decode()}') ~= ARGV[1] then return 0 end
+local at = 2
+while at <= #ARGV do
+  local length = tonumber(ARGV[at])
+  redis.call(unpack(ARGV, at + 1, at + length))
+  at = at + length + 1
+end
+return 1
+"""
+log = structlog.get_logger()
+
+
+def apply_to(
+    nodes: Nodes,
+    parts: list[Partition],
+    catalog_of: Callable[[Iterable[bytes]], Fetched],
+    changes: Sequence[Change],
+    after: int,
+    through: int,
+) -> None:
+    """`changes` are all that count from `after` to `through`. A partition that is further behind is left."""
+    own: dict[Partition, list[Change]] = {part: [] for part in parts}
+    for change in changes:
+        own[parts[key_of(change.item_id) % len(parts)]].append(change)
+    while own:
+        reads = [
+            part.get(list({element_of(key_of(change.item_id)) for change in made}))
+            for part, made in own.items()
+        ]
+        writes = {}
+        for (part, made), (stored, *records) in zip(own.items(), nodes.read(reads), strict=True):
+            if after <= (state := state_of(stored)).applied < through:
+                fresh = [change for change in made if change.sequence > state.applied]
+                state.applied = through
+                writes[part] = _write(part, stored, state, catalog_of(filter(None, records)), fresh)
+        written = nodes.write(list(writes.values()), repeatable=True)
+        own = {part: own[part] for part, done in zip(writes, written, strict=True) if not done}
+
+
+def _write(part: Partition, stored: bytes, state: State, catalog: Fetched, changes: list[Change]) -> Call:
+    commands: list[tuple[Any, ...]] = []
+    latest = {change.item_id: change.sequence for change in changes}
+    for item_id, item in _outcome(changes, catalog).items():
+        row, key = catalog.find(item_id), key_of(item_id)
+        before, element = None if row == ABSENT else catalog.item(row), element_of(key)
+        stays = item and before and item.group == before.group and np.array_equal(item.vector, before.vector)
+        if before and not stays:
+            commands += ("VREM", part.sets[before.group], element), ("HDEL", part.items, element)
+        if item:
+            described = searchable(item.attributes, state.kinds)
+            place = place_of(catalog.records[row]) if stays else latest[item_id]
+            commands += (
+                ("VSETATTR", part.sets[item.group], element, described)
+                if stays
+                else part.add(item, element, described),
+                ("HSET", part.items, element, pack(item, key, place)),
+            )
+    commands.append(("HSET", part.items, STATE, msgspec.json.encode(state)))
+    keys = dict.fromkeys([part.items, *(command[1] for command in commands)])
+    words = (word for command in commands for word in (len(command), *command))
+    return part.slot, ("EVAL", _IF_UNCHANGED, len(keys), *keys, stored, *words)
+
+
+def _outcome(changes: list[Change], catalog: Fetched) -> dict[str, Item | None]:
+    """A change made for another catalog, say of other dimensions, is passed over."""
+    items: dict[str, Item | None] = {}
+
+    def current(item_id: str) -> Item | None:
+        row = catalog.find(item_id)
+        return items.get(item_id, None if row == ABSENT else catalog.item(row))
+
+    for change in changes:
+        try:
+            items |= outcome([change], current, catalog.tones, catalog.dimensions)
+        except InputError as error:
+            log.error("live_change_passed_over", cause=str(error))
+    return items

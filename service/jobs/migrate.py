@@ -1,0 +1,76 @@
+"""Moves a data folder to Redis: its store, and with retrieval = redis its catalog. The folder is left as it is."""
+
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from retrieval.data_folder import DataFolder
+from retrieval.errors import InputError
+from retrieval.items import ItemBatch
+from retrieval.snapshot import load_snapshot
+from retrieval.tones import Tones
+from service.jobs.load import load_catalog
+from service.jobs.settling import Built
+from service.settings import Settings
+from service.stores import journals
+from service.stores.moving import SqliteSource, copy_store
+from service.stores.redis import open_redis
+from service.stores.redis_server import ServerStore
+
+_PROGRESS = "migration"  # a journal
+TIMEOUT = 60.0
+
+
+@dataclass
+class Moved:
+    records: dict[str, int]  # empty if an earlier run had moved the store
+    catalog: Built | None
+
+
+@dataclass
+class _Snapshot:
+    tones: Tones
+    rows: int | None
+    batches: Callable[[], Iterator[ItemBatch]]
+
+
+def migrate(
+    data: Path, settings: Settings, from_redis: str | None = None, partitions: int | None = None
+) -> Moved:
+    if not settings.redis_url:
+        raise InputError(
+            "there is nowhere to move to; set EVENRANK_REDIS_URL to the server or a node of the cluster"
+        )
+    folder, file = DataFolder(data), data / "store.sqlite"
+    release = folder.current()
+    if not (from_redis or file.exists()):
+        raise InputError(f"{data} has no store of its own; name the Redis that it used with --from-redis")
+    with (
+        closing(open_redis(from_redis, TIMEOUT) if from_redis else SqliteSource(file, TIMEOUT)) as source,
+        closing(open_redis(settings.redis_url, TIMEOUT)) as target,
+    ):
+
+        def note(step: str) -> None:
+            target.append(_PROGRESS, [(step, release.snapshot.encode())])
+
+        steps = {entry.key: entry.body.decode() for entry in target.read(_PROGRESS)}
+        if steps.get("begun") != release.snapshot:
+            if _in_use(target):
+                raise InputError("this Redis already holds feedback or item changes; move into an empty one")
+            steps = {}
+        moved = Moved({}, None)
+        if steps.get("store") != release.snapshot:
+            note("begun")
+            moved.records = copy_store(source, target, release, settings.exposure_half_life_hours)
+            note("store")
+        if settings.retrieval == "redis" and steps.get("catalog") != release.snapshot:
+            catalog = load_snapshot(folder.folder_of(release)).catalog
+            snapshot = _Snapshot(catalog.tones, catalog.rows, catalog.batches)
+            moved.catalog = load_catalog(snapshot, target, force=True, partitions=partitions)
+            note("catalog")
+    return moved
+
+
+def _in_use(store: ServerStore) -> bool:
+    return bool(store.read(journals.ITEMS, 0, 1)) or any(store.events()) or any(store.lists())

@@ -1,0 +1,70 @@
+"""The rules of a build that hold on every back end: a file that is cut short, and live changes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from retrieval.catalog import Item
+from retrieval.changes import WHOLE, outcome
+from retrieval.data_folder import Release
+from retrieval.errors import InputError
+from retrieval.search import Retriever
+from service.stores import journals
+from service.stores.base import Store
+
+
+@dataclass
+class Built:
+    release: Release
+    dimensions: int
+    group_counts: list[int]
+    attributes: list[str]
+    live: dict[str, int]  # what became of the live changes: items, by a phrase that says so
+    resumed: int = 0  # items that an interrupted build had loaded
+
+
+def refuse_if_cut_short(lost: float) -> None:
+    if lost > 0.5:
+        raise InputError(
+            f"this file would remove {lost:.0%} of the published items, so it may be cut short; "
+            "if that is what you mean, add --force"
+        )
+
+
+def settle_live_changes(
+    store: Store,
+    retriever: Retriever,
+    file_item: Callable[[str], Item | None],
+    release: Release,
+    prefer_file: bool,
+) -> tuple[Release, dict[str, int]]:
+    changes = list(journals.pending_changes(store, release))
+    dropped = set()
+    if prefer_file and changes:
+        release = replace(release, replaced=max(release.replaced, changes[-1].sequence))
+        dropped = {change.item_id for change in changes if not journals.outlasts_files(change)}
+        changes = list(filter(journals.outlasts_files, changes))
+    try:
+        after = outcome(changes, file_item, retriever.tones, retriever.dimensions)
+    except InputError as error:
+        if not prefer_file:
+            raise InputError(
+                f"a live change does not fit this file: {error}; add --prefer-file to let the file win"
+            ) from None
+        return release, {
+            "lose their live changes to the file, or keep a tone label that does not fit it": len(dropped)
+        }
+    deleted = {change.item_id for change in changes if change.field == WHOLE and change.value is None}
+    in_file = {item_id for item_id in after if file_item(item_id)}
+    present = {item_id for item_id, item in after.items() if item}
+    live = {
+        "keep their live changes on top of the file's rows": len(present & in_file),
+        "were added live, and stay": len(present - in_file),
+        "are in the file, but were deleted live and stay deleted": len(in_file - present),
+        "were changed live, but are not in the file and so are gone": len(
+            after.keys() - in_file - present - deleted
+        ),
+        "lose their live changes to the file": len(dropped),
+    }
+    return release, {phrase: count for phrase, count in live.items() if count}

@@ -1,0 +1,95 @@
+"""The Redis store on a cluster: users, event ids and exposure counts are dealt to buckets on all shards."""
+
+import os
+from collections.abc import Sequence
+from itertools import compress
+from typing import Any
+
+from retrieval.cluster.nodes import Nodes
+from retrieval.cluster.topology import SLOTS, tag_in
+from retrieval.keys import key_of
+from service.stores import redis_scripts as scripts
+from service.stores.base import Entry
+from service.stores.journals import COUNTS
+from service.stores.records import Event
+from service.stores.redis_server import Bucket, ServerStore, in_order, journal_call
+
+BUCKETS = 128  # part of the stored format
+
+
+class ClusterStore(ServerStore):
+    def __init__(self, nodes: Nodes) -> None:
+        width = SLOTS // BUCKETS
+        super().__init__(nodes, [tag_in(range(start, start + width)) for start in range(0, SLOTS, width)])
+
+    def add_events(self, events: Sequence[Event]) -> list[bool]:
+        """A bucket knows only its own users' event ids, so each id is first claimed for one bucket.
+
+        A claim does not say that the event is stored. After a failure between the two steps, a retry finds
+        the claim to be its own, and goes on.
+        """
+        owned = self._claim([(event.fingerprint(), key_of(event.user_id) % BUCKETS) for event in events])
+        new = iter(super().add_events(list(compress(events, owned))))
+        return [bool(own) and next(new) for own in owned]
+
+    def _claim(self, claims: list[tuple[str, int]]) -> list[int]:
+        dealt = self._dealt(int(fingerprint, 16) for fingerprint, _ in claims)
+        calls = [
+            bucket.script(scripts.CLAIM, ["claims"], (part for at in some for part in claims[at]))
+            for bucket, some in dealt.items()
+        ]
+        return in_order(dealt.values(), self.nodes.write(calls, repeatable=True))
+
+    def _forget(self, bucket: Bucket, fingerprints: list[bytes]) -> None:
+        dealt = self._dealt(int(fingerprint, 16) for fingerprint in fingerprints)
+        calls = [
+            home.call("HDEL", "claims", *(fingerprints[at] for at in some)) for home, some in dealt.items()
+        ]
+        self.nodes.write(calls, repeatable=True)
+        super()._forget(bucket, fingerprints)
+
+    def restore(self, kind: str, pairs: Sequence[tuple[Any, Any]]) -> None:
+        if (
+            kind == "seen"
+        ):  # an id that is still unclaimed has no event, and so no user: it goes to its own bucket
+            owned = self._claim([(key, int(key, 16) % BUCKETS) for key, _ in pairs])
+            pairs = list(compress(pairs, owned))
+        super().restore(kind, pairs)
+
+    # Every worker writes exposure counts all the time, so their journal holds only the names of the bodies.
+
+    def _lodge(self, bodies: list[bytes]) -> list[bytes]:
+        names = [os.urandom(8).hex().encode() for _ in bodies]
+        self.nodes.write(
+            [self._lodged("SET", *pair) for pair in zip(names, bodies, strict=True)], repeatable=True
+        )
+        return names
+
+    def _lodged(self, command: str, name: bytes, *arguments: bytes) -> tuple[int, tuple[Any, ...]]:
+        return self._bucket(int(name, 16)).call(command, f"counts:{name.decode()}", *arguments)
+
+    def append(self, topic: str, entries: Sequence[tuple[str, bytes]]) -> None:
+        if topic == COUNTS:
+            names = self._lodge([body for _, body in entries])
+            entries = [(key, name) for (key, _), name in zip(entries, names, strict=True)]
+        super().append(topic, entries)
+
+    def read(self, topic: str, after: int = 0, limit: int = 1000) -> list[Entry]:
+        if topic != COUNTS:
+            return super().read(topic, after, limit)
+        for _ in range(2):  # a squash may remove bodies between the two steps
+            entries = super().read(topic, after, limit)
+            bodies = self.nodes.read([self._lodged("GET", entry.body) for entry in entries])
+            if None not in bodies:
+                break
+        pairs = zip(entries, bodies, strict=True)
+        return [entry._replace(body=body) for entry, body in pairs if body is not None]
+
+    def squash(self, topic: str, through: int, body: bytes) -> None:
+        if topic != COUNTS:
+            return super().squash(topic, through, body)
+        call = journal_call(scripts.SQUASH, topic, (through, *self._lodge([body]), "report"))
+        self.nodes.write(
+            [self._lodged("UNLINK", name) for name in self.nodes.write([call])[0]], repeatable=True
+        )
+        return None
