@@ -1,5 +1,6 @@
 """The batch commands: `export` beside the peer, and what ten times the input costs each of them."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -63,14 +64,15 @@ def scaling(scale: float, case: Case, report: Report) -> None:
         report.ratio(f"{name}: seconds", large.seconds, small.seconds, at_most=15)
         report.ratio(f"{name}: peak MB", large.peak_mb, small.peak_mb, at_most=10)
 
-    for name, cost in {
+    by_items: dict[str, Callable[[Case], Cost]] = {
         "generate": lambda case: case.catalog()[1],
         "build": lambda case: case.built()[1],
         "serve": _serve,
         "evaluate": partial(_on_catalog, "evaluate", None),
         "tune": partial(_on_catalog, "tune", "tuned.toml"),
         "export": partial(_on_catalog, "export", "lists.parquet"),
-    }.items():
+    }
+    for name, cost in by_items.items():
         with report.attempt(name):
             small = cost(tenth)  # first, so that it is not the larger run that compiles
             compare(f"`{name}`, {case.items:,} items", cost(case), small)

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count, cycle, islice
+from typing import Any
 
 import numpy as np
 
@@ -49,7 +50,7 @@ def _mixed(case: Case) -> Iterator[bytes]:
     """Of each 100 requests: 90 lists, 7 batches of 10 events, and an item added, changed and deleted."""
     focal, vectors = cycle(case.focal_ids(100_000)), cycle(case.embeddings(1000))
     batches, users = event_batches(case.focal_ids(10_000), size=10), map(user_id, count())
-    options = cycle(
+    options: Iterator[dict[str, Any]] = cycle(
         [{}] * 6 + [{"filters": {"in_stock": True}}, {"max_per": {"brand": 2}}, {"policy": "discovery"}]
     )
     for turn in count():

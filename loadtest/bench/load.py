@@ -58,7 +58,7 @@ class _Connection:
     def __init__(self, port: int, patience: float) -> None:
         self.socket = socket.create_connection(("127.0.0.1", port), patience)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self.parser = HttpResponseParser(self)  # type: ignore[arg-type]
+        self.parser = HttpResponseParser(self)
         self.request: int | None = None
         self.body, self.status = b"", UNANSWERED
 

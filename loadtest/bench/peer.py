@@ -83,11 +83,11 @@ class Peer:
             vector, barred = self.vectors[row], [row, *shown]
         depth = max(CANDIDATES, query.k) + len(barred)
         while True:
-            rows, scores, eligible = self._search(vector, depth, query.filters)
+            rows, scores, exhausted = self._search(vector, depth, query.filters)
             kept = np.flatnonzero((rows[:, None] != np.array([-1, *barred])).all(axis=1))
             for name, limit in query.max_per.items():
                 kept = kept[_within_cap(self.columns[name][rows[kept]].tolist(), limit)]
-            if len(kept) >= query.k or depth >= eligible:
+            if len(kept) >= query.k or exhausted:
                 break
             depth *= 4
         rows, scores = rows[kept], scores[kept]
@@ -101,17 +101,17 @@ class Peer:
         kept = np.flatnonzero((rows != row) & (rows >= 0))[:20]
         return {"items": self._entries(rows[kept], scores[kept])}
 
-    def _search(self, vector: Floats, depth: int, filters: Any) -> tuple[Rows, Floats, int]:
-        """Nearest first, padded with -1; and how many items pass the filter."""
-        effort, eligible = faiss.SearchParametersHNSW(efSearch=depth), len(self.ids)
+    def _search(self, vector: Floats, depth: int, filters: Any) -> tuple[Rows, Floats, bool]:
+        """Nearest first, padded with -1; and whether a deeper search would find no more."""
+        effort = faiss.SearchParametersHNSW(efSearch=depth)
         if filters:
             passing, subset, selector = self._passing(msgspec.json.encode(filters))
-            effort.sel, eligible = selector, len(passing)
+            effort.sel = selector
             if subset is not None:
-                (scores,), (found,) = subset.search(vector[None], min(depth, eligible))
-                return passing[found], scores, eligible
+                (scores,), (found,) = subset.search(vector[None], min(depth, len(passing)))
+                return passing[found], scores, depth >= len(passing)
         (scores,), (rows,) = self.index.search(vector[None], depth, params=effort)
-        return rows, scores, eligible
+        return rows, scores, depth >= len(self.ids)
 
     def _filter(self, filters: bytes) -> tuple[Rows, Any, Any]:
         passes = np.ones(len(self.ids), np.bool_)

@@ -147,6 +147,6 @@ def redis_in(folder: Path) -> Iterator[str]:
     durable = ["--appendonly", "yes", "--appendfsync", "always", "--save", ""]
     command = [program, "--bind", "127.0.0.1", "--dir", folder, *durable]
     with serving(
-        command, LOAD_CORE, ready=lambda port: redis.Redis("127.0.0.1", port, retry=None).ping()
+        command, LOAD_CORE, ready=lambda port: redis.Redis.from_url(f"redis://127.0.0.1:{port}").ping()
     ) as server:
         yield f"redis://127.0.0.1:{server.port}"

@@ -140,7 +140,7 @@ def rerank(case: Case, report: Report) -> None:
                 )
                 name = f"{size:,} candidates {'with' if embedded else 'without'} embeddings: requests/s"
                 with report.attempt(name):
-                    report.ratio(name, *rates, at_least=2)
+                    report.ratio(name, next(rates), next(rates), at_least=2)
 
 
 def _candidates(case: Case, size: int, embedded: bool) -> list[dict[str, Any]]:
