@@ -58,7 +58,7 @@ def panels(columns: int, height: float, **options: Any) -> tuple[Figure, list[Ax
     return figure, list(figure.subplots(1, columns, squeeze=False, **options)[0])
 
 
-def as_percent(axis: Any, signed: bool = False) -> None:
+def as_percent(axis: Any, signed: bool = False, ticks: int = 5) -> None:
     def label(value: float, _: int) -> str:
         return (
             f"{round(value * 100, 6):{'+' if signed else ''},g}%".replace("-", "−")
@@ -66,7 +66,7 @@ def as_percent(axis: Any, signed: bool = False) -> None:
             else "0"
         )
 
-    axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    axis.set_major_locator(MaxNLocator(ticks, steps=[1, 2, 5, 10]))
     axis.set_major_formatter(FuncFormatter(label))
 
 

@@ -55,7 +55,7 @@ def forest(
         panel.grid(axis="x")
         panel.spines["left"].set_visible(False)
         _limit(panel.set_xlim, panel.get_xlim(), rows)
-        as_percent(panel.xaxis, signed=True)
+        as_percent(panel.xaxis, signed=True, ticks=max(3, 7 // len(columns)))
     axes[0].set_yticks(range(len(labels)), [short(text) for text in labels])
     axes[0].set_ylim(len(labels) - 0.5, -0.5)
     return figure
@@ -194,7 +194,7 @@ def persistence(report: Result) -> Figure | None:
         panel.spines["left"].set_visible(False)
         panel.xaxis.set_major_locator(MaxNLocator(3))
         if name == "saved_all_tones":
-            as_percent(panel.xaxis)
+            as_percent(panel.xaxis, ticks=3)
     axes[0].set_yticks(range(len(groups)), [short(arm, 20) if arm else "all, after launch" for arm in groups])
     axes[0].set_ylim(len(groups) - 0.5, -0.5)
     return figure

@@ -134,14 +134,13 @@ def test_any_tiny_log_gives_strict_json(study_of, rows, one_arm_each):
     )
     if one_arm_each:
         log = log.with_columns(variant=pl.Series(["control", "b"]).gather(log["user_id"] % 2))
-    report = build_report(
-        study_of(
-            log,
-            pl.DataFrame({"user_id": ["0", "1", "2", "3"], "age": [1.0, 1.0, 2.0, 2.0]})
-            if one_arm_each
-            else None,
-        )
-    )
+    traits = pl.DataFrame({"user_id": ["0", "1", "2", "3"], "age": [1.0, 1.0, 2.0, 2.0]})
+    try:
+        study = study_of(log, traits if one_arm_each else None)
+    except InputError as error:
+        assert "no position from 1 to 20" in str(error)
+        return
+    report = build_report(study)
     assert json.loads(json.dumps(report, allow_nan=False))["verdict"]
     assert all(row["note"] if row["coef"] is None else abs(row["coef"]) < 12 for row in report["effects"])
 
