@@ -16,3 +16,6 @@ Exact = Annotated[
         "--exact", help="In CSV, leave text such as =1+1 as it is, though a spreadsheet would run it."
     ),
 ]
+TableFile = Annotated[Path, typer.Option(help="A .parquet, .csv, .tsv or .jsonl file.", metavar="FILE")]
+ListLength = Annotated[int | None, typer.Option(min=1, max=500, help="The length of a list; 20 by default.")]
+Seed = Annotated[int, typer.Option(min=0)]

@@ -81,16 +81,18 @@ def _select(
         if diversity >= DEFAULT_DIVERSITY and queues[tone, 0] != OPEN:
             due |= 1 << tone
 
-    picks, places = fixed.copy(), labelled
-    for attempt in range(2):
+    reserved = 0
+    while True:
+        picks = fixed.copy()
+        places = _reserve(picks, labelled, queues, reserved, cap_values, cap_limits) if reserved else labelled
         fill_places(
             picks, places, queues[: tones + 1], due, utility, groups, liftable, theta, kernel, window,
             vectors, content, cap_values, cap_limits,
         )  # fmt: skip
-        if attempt or not len(cap_limits) or _holds(picks, groups, due):
+        shut_out = _missing(picks, groups, due) if len(cap_limits) else 0
+        if not shut_out & ~reserved:
             break
-        picks = fixed
-        places = _reserve(picks, labelled, queues, due, cap_values, cap_limits)
+        reserved |= shut_out
     if content:
         places = np.flatnonzero(groups[plain] == tones)
         picks[places] = OPEN
@@ -103,11 +105,11 @@ def _select(
 
 
 @njit(cache=True)
-def _holds(picks: Positions, groups: NDArray[np.int8], due: int) -> bool:
+def _missing(picks: Positions, groups: NDArray[np.int8], due: int) -> int:
     for pick in picks:
         if pick != OPEN:
             due &= ~(1 << groups[pick])
-    return due == 0
+    return due
 
 
 @njit(cache=True)

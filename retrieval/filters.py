@@ -21,6 +21,10 @@ class Condition(NamedTuple):
     low: float = -math.inf  # both bounds are inclusive
     high: float = math.inf
 
+    @property
+    def has_bounds(self) -> bool:
+        return self.low > -math.inf or self.high < math.inf
+
 
 Filter = tuple[Condition, ...]
 
@@ -57,7 +61,7 @@ def strike_out(condition: Condition, attribute: Attribute, rows: Rows, passing: 
             np.frombuffer(condition.none_of if condition.any_of is None else condition.any_of, np.int64),
             condition.any_of is not None, rows, passing,
         )  # fmt: skip
-    if condition.low > -math.inf or condition.high < math.inf:
+    if condition.has_bounds:
         _within(attribute.numbers.values, condition.low, condition.high, rows, passing)
 
 

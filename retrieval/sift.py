@@ -68,7 +68,7 @@ class Sieve:
         """Those rows that the caps could still admit beside the candidates found so far."""
         catalog, caps = found.catalog, self.search.caps
         values, limits = cap_arrays(catalog, caps, found.rows)
-        overall, in_group = _admit(found.groups, values, limits, len(self.search.groups), len(found.rows))
+        overall, in_group = admit(found.groups, values, limits, len(self.search.groups), len(found.rows))
         others, groups = cap_arrays(catalog, caps, rows)[0], catalog.groups.array[rows]
 
         def blocked(taken: Flags, candidates: Keys) -> Flags:
@@ -109,7 +109,7 @@ def _nearest_first(cosines: Floats, rows: Rows) -> Rows:
 
 
 @njit(cache=True)
-def _admit(
+def admit(
     groups: NDArray[np.int8], values: Keys, limits: Keys, group_count: int, room: int
 ) -> tuple[Flags, Flags]:
     """Who gets in under the caps, taken in order: into one list of all, and into a list of their own group."""
@@ -184,7 +184,7 @@ def _sift(
         typical = total / neighbours if neighbours else 1.0
 
     values = cap_values[:, eligible] if len(cap_limits) else cap_values
-    overall, in_group = _admit(groups[eligible], values, cap_limits, len(wanted), k + SPARE)
+    overall, in_group = admit(groups[eligible], values, cap_limits, len(wanted), k + SPARE)
     # One more than k shows whether there is a next page.
     last_needed = cosines[eligible[overall][k]] if overall.sum() > k else -np.inf
     reach = relevance(horizons, typical, random_cosine)
@@ -204,3 +204,6 @@ def _sift(
     scaled = relevance(nearest, typical, random_cosine)
     share = in_group.sum() / max(1, asked)
     return rows[kept], keys[kept], groups[kept], nearest, scaled, len(kept) < count, typical, short, share
+
+
+_admit = admit

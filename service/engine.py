@@ -10,7 +10,7 @@ from ranking.diversify import NO_CAPS, NO_VECTORS, Caps
 from ranking.engagement import ACTIONS, lifts
 from ranking.utility import underexposure, weighted_sum
 from retrieval.errors import InputError
-from retrieval.filters import parse_filter
+from retrieval.filters import Filter, parse_filter
 from retrieval.items import unit_vectors
 from retrieval.keys import ABSENT, NO_KEYS, keys_of
 from retrieval.search import Candidates, Retriever, Search
@@ -44,8 +44,8 @@ class Engine:
             self.policies = Policies(settings, retriever)
             for policy in self.policies.all:
                 self._groups(policy.defaults.get("skin_tones"))
-                parse_filter(policy.defaults.get("filters", {}))
-                for option in ("filters", "max_per", "exclude_same"):
+                self._filter(policy.defaults.get("filters", {}))
+                for option in ("max_per", "exclude_same"):
                     for name in policy.defaults.get(option, ()):
                         retriever.check_attribute(name)
         except InputError as error:
@@ -94,10 +94,16 @@ class Engine:
             arm.floor,
             excluded,
             self._groups(options.get("skin_tones")),
-            parse_filter(options["filters"]) if "filters" in options else (),
+            self._filter(options["filters"]) if "filters" in options else (),
             tuple(options.get("exclude_same", ())),
             tuple(options["max_per"].items()) if "max_per" in options else (),
         )
+
+    def _filter(self, rules: dict[str, Any]) -> Filter:
+        conditions = parse_filter(rules)
+        for condition in conditions:
+            self.retriever.check_attribute(condition.attribute, numeric=condition.has_bounds)
+        return conditions
 
     def _vector(self, embedding: list[float]) -> NDArray[np.float32]:
         return np.asarray(checked_vectors([embedding], self.retriever.dimensions, ["the query"])[0])

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
+import msgspec
 from pydantic import BaseModel
 
 from retrieval.data_folder import DataFolder, Release
@@ -33,6 +34,17 @@ class Stage(BaseModel):
         defaults = settings.defaults.model_copy(update={"policy": self.policy})
         experiments = [self.experiment] if self.experiment else []
         return settings.model_copy(update={"defaults": defaults, "experiments": experiments})
+
+
+class CatalogPart(msgspec.Struct):
+    """Some rows of the catalog, as a service sends them to shoppers: they have to see what they choose from."""
+
+    tones: tuple[str, ...]
+    dimensions: int
+    ids: list[str]
+    vectors: bytes  # float32
+    groups: bytes  # int8
+    alive: bytes
 
 
 @contextmanager

@@ -90,6 +90,7 @@ class Settings(BaseModel):
     redis_url: str = Field("", repr=False)
     retrieval: Literal["faiss", "redis"] = "faiss"
     read_timeout_ms: Positive = 100
+    search_timeout_ms: Positive = 1000
     write_timeout_ms: Positive = 2000
     retention_days: Positive | None = None
     exposure_half_life_hours: Positive = 168

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from evenrank.options import AsJson, Config, Data
+from evenrank.options import AsJson, Config, Data, ListLength, Seed
 from evenrank.printing import table
 
 app = typer.Typer()
@@ -15,11 +15,10 @@ app = typer.Typer()
 def evaluate(
     data: Data,
     as_json: AsJson = False,
-    k: Annotated[
-        int | None, typer.Option(min=1, max=500, help="The length of a list; 20 by default.")
-    ] = None,
+    k: ListLength = None,
     sample: Annotated[int, typer.Option(min=1, help="How many focal items to try.")] = 10_000,
-    seed: Annotated[int, typer.Option(min=0)] = 0,
+    seed: Seed = 0,
+    group_by: Annotated[str | None, typer.Option(help="The attribute to sum supply gaps by.")] = None,
     config: Config = None,
 ) -> None:
     """Measure diversity, relevance and concentration for each policy."""
@@ -29,7 +28,7 @@ def evaluate(
 
     use_one_thread()
     with opened(data, load_settings(config)) as (engine, _):
-        results = job.evaluate(engine, k, sample, seed)
+        results = job.evaluate(engine, k, sample, seed, group_by)
     print(json.dumps(results, indent=2) if as_json else _as_text(results))
 
 
@@ -61,4 +60,29 @@ def _as_text(results: dict[str, Any]) -> str:
     for name, found in policies.items():
         rows = ([focal, *percentages(shares)] for focal, shares in found["tone_by_focal_tone"].items())
         parts.append(table([f"{name}, by focal tone", *tones], rows))
-    return "\n\n".join(parts)
+    return "\n\n".join([*parts, *_gaps_as_text(results["supply_gaps"])])
+
+
+def _gaps_as_text(gaps: dict[str, Any]) -> list[str]:
+    share = f"{gaps['items_with_gap']:,} of {gaps['checked']:,}"
+    headline = f"Supply gaps: {share} items lack a relevant item of some tone."
+    if not gaps["items_with_gap"]:
+        return [headline]
+    categories = (
+        [
+            gap["category"] or "(all others)",
+            f"{gap['items_with_gap']:,} of {gap['items']:,}",
+            f"{gap['traffic_with_gap']:,.0f}",
+            ", ".join(f"{tone} {count:,}" for tone, count in gap["missing"].items()),
+        ]
+        for gap in gaps["categories"][:10]
+    )
+    items = (
+        [f"{gap['id']} {gap['title'] or ''}"[:60], f"{gap['traffic']:,.0f}", ", ".join(gap["missing"])]
+        for gap in gaps["items"][:10]
+    )
+    return [
+        headline,
+        table([gaps["grouped_by"] or "", "items with a gap", "traffic", "missing"], categories),
+        table(["item", "traffic", "missing"], items),
+    ]

@@ -1,12 +1,11 @@
 """`logs`, `train` and `experiment`."""
 
 import json
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from evenrank.options import AsJson, Config, Data, Exact
+from evenrank.options import AsJson, Config, Data, Exact, TableFile
 from evenrank.printing import table
 
 if TYPE_CHECKING:
@@ -18,7 +17,7 @@ app = typer.Typer()
 @app.command()
 def logs(
     data: Data,
-    out: Annotated[Path, typer.Option(help="A .parquet, .csv, .tsv or .jsonl file.", metavar="FILE")],
+    out: TableFile,
     experiment: Annotated[
         str | None, typer.Option(help="Fill in each row's period and arm for this one.")
     ] = None,

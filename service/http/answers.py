@@ -34,8 +34,9 @@ class Refusal(Exception):
 
 
 EXPECTED = (Refusal, InputError, Unavailable, ValidationError)
+_AS_JSON = {"application/json": {"schema": {"$ref": "#/components/schemas/Error"}}}  # on HTML routes too
 ERRORS: dict[int | str, dict[str, Any]] = {
-    status: {"model": Error, "description": meaning}
+    status: {"model": Error, "description": meaning, "content": _AS_JSON}
     for status, meaning in {
         401: "The key is missing or wrong",
         403: "The key does not allow this, or the Host header is not this machine's",

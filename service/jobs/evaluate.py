@@ -16,6 +16,7 @@ from retrieval.keys import Keys
 from retrieval.search import Retriever
 from retrieval.tones import Tones
 from service.engine import Engine
+from service.jobs.gaps import busiest_ids, supply_gaps
 from service.queries import Query
 from service.slate import Slate
 
@@ -93,10 +94,13 @@ def measure(engine: Engine, policy: str, focal_ids: Iterable[str], k: int | None
     return lists.measures(engine.retriever.size)
 
 
-def evaluate(engine: Engine, k: int | None = None, sample: int = 10_000, seed: int = 0) -> dict[str, Any]:
+def evaluate(
+    engine: Engine, k: int | None = None, sample: int = 10_000, seed: int = 0, group_by: str | None = None
+) -> dict[str, Any]:
     focal_ids = sample_ids(engine.retriever, sample, seed)
     return {
         "items": engine.retriever.size,
+        "supply_gaps": supply_gaps(engine, [*busiest_ids(engine, 1_000), *focal_ids], group_by),
         "focal_items": len(focal_ids),
         "k": k or engine.policies.standard.defaults["k"],
         "policies": {name: measure(engine, name, tqdm(focal_ids, name, delay=2), k) for name in POLICIES},

@@ -20,6 +20,7 @@ from service.stores.base import Store
 from service.stores.journals import publish_model
 
 MIN_LISTS, MIN_EVENTS = 50, 20
+NON_EVENTS_FOR_EACH, MIN_NON_EVENTS = 8, 50_000
 HELD_OUT = 0.2
 PERIODS = 8  # item history is brought up to date this often, so that no row's features know its outcome
 MAX_LISTS = 100_000  # the latest are fitted; item history comes from all of them
@@ -111,15 +112,19 @@ def _fit(examples: Examples, history: ItemHistory, position_only: bool = False) 
     """Position enters as a covariate and is held at its average in serving, so the features do not carry it."""
     model = Model.untrained()
     model.history, model.position_effects = history, np.zeros((len(ACTIONS), len(POSITION_STARTS)))
-    features = examples.features * (not position_only)
-    design = np.hstack((features, np.eye(len(POSITION_STARTS))[examples.places]))
     for action, happened in enumerate(examples.actions.T):
         events = int(happened.sum())
         model.base_rates[action] = rate = (events + 0.5) / (len(happened) + 1)
         model.intercepts[action] = logit(rate)
         if min(events, len(happened) - events) < MIN_EVENTS:
             continue
-        fit = LogisticRegression(solver="newton-cholesky").fit(design, happened)
+        # Rare events carry the information, so an even sample of the other rows, weighted, loses next to none.
+        stride = max(1, (len(happened) - events) // max(NON_EVENTS_FOR_EACH * events, MIN_NON_EVENTS))
+        rows = np.flatnonzero(happened | (np.random.default_rng(0).integers(stride, size=len(happened)) == 0))
+        places = np.eye(len(POSITION_STARTS))[examples.places[rows]]
+        design = np.hstack((examples.features[rows] * (not position_only), places))
+        fit = LogisticRegression(solver="newton-cholesky")
+        fit.fit(design, happened[rows], sample_weight=np.where(happened[rows], 1, stride))
         model.coefficients[action], effects = np.split(fit.coef_[0], [len(FEATURES)])
         typical = np.log(np.exp(effects)[examples.places].mean())
         model.intercepts[action], model.position_effects[action] = (

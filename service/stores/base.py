@@ -52,9 +52,9 @@ class Store(Protocol):
 
 def open_store(folder: Path, settings: Settings) -> Store:
     if settings.redis_url:
-        from service.stores.redis import RedisStore
+        from service.stores.redis import open_redis
 
-        return RedisStore(settings.redis_url, settings.write_timeout_ms / 1000)
+        return open_redis(settings.redis_url, settings.write_timeout_ms / 1000)
     from service.stores.sqlite import SqliteStore
 
     return SqliteStore(folder / "store.sqlite", settings.write_timeout_ms / 1000)

@@ -1,0 +1,62 @@
+"""`tune` and `export`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from evenrank.options import Config, Data, Exact, ListLength, Seed, TableFile
+from evenrank.printing import table
+from retrieval.errors import InputError
+
+app = typer.Typer()
+
+
+@app.command()
+def tune(
+    data: Data,
+    out: Annotated[Path, typer.Option(help="The TOML file to write; a plot goes beside it.", metavar="FILE")],
+    keep: Annotated[float, typer.Option(min=0, max=1, help="The share of relevance to keep.")] = 0.97,
+    sample: Annotated[int, typer.Option(min=10, help="How many focal items to tune on.")] = 1_500,
+    seed: Seed = 0,
+    config: Config = None,
+) -> None:
+    """Write the settings that diversify most while keeping enough relevance."""
+    from service.jobs import tune as job
+    from service.opening import opened, use_one_thread
+    from service.settings import load_settings
+
+    if out.suffix.lower() == ".png":
+        raise InputError("--out is the settings file; give it a name such as tuned.toml")
+    use_one_thread()
+    with opened(data, load_settings(config)) as (engine, _):
+        tuning = job.tune(engine, keep, sample, seed)
+    job.write_settings(tuning.best, out, config)
+    job.plot(tuning, keep, out.with_suffix(".png"))
+    trials = {"current": tuning.current, "chosen": tuning.best, "chosen, on other focal items": tuning.unseen}
+    rows = ([name, *(f"{value:.3g}" for value in vars(trial).values())] for name, trial in trials.items())
+    print(table(["", "floor", "theta", "diversity", "Div@k", "entropy", "relevance kept"], rows))
+    print(
+        f"\nWrote {out} and {out.with_suffix('.png')}. To use them: evenrank serve --data {data} --config {out}"
+    )
+
+
+@app.command()
+def export(
+    data: Data,
+    out: TableFile,
+    k: ListLength = None,
+    policy: Literal["utility", "inclusive", "discovery"] | None = None,
+    exact: Exact = False,
+    config: Config = None,
+) -> None:
+    """Write every item's list, using all cores."""
+    from service.jobs import export as job
+    from service.opening import opened, use_one_thread
+    from service.queries import Options
+    from service.settings import load_settings
+
+    use_one_thread()
+    with opened(data, load_settings(config)) as (engine, _):
+        rows = job.export(engine, out, Options(k=k, policy=policy), spreadsheet_safe=not exact)
+    print(f"Wrote {rows:,} rows, the lists of {engine.retriever.size:,} items, to {out}")

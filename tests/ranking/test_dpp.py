@@ -1,0 +1,139 @@
+from collections import Counter
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from ranking.diversify import Caps, Diversifier
+from ranking.round_robin import round_robin
+
+seeds = st.integers(0, 2**32)
+
+
+def textbook(utility, groups, k, theta, window, vectors=None, content=0.0):
+    """Greedy MAP by determinants of the paper's kernel, conditioned on the last `window` picks."""
+    similarity = np.exp(-((groups[:, None] - groups.astype(float)) ** 2) / (2 * 0.5**2))
+    if content:
+        similarity = (1 - content) * similarity + content * (vectors.astype(float) @ vectors.T)
+    quality = np.exp(theta * utility)
+    kernel = np.outer(quality, quality) * (0.01 * np.eye(len(groups)) + 0.99 * similarity)
+    picks = []
+    for _ in range(min(k, len(groups))):
+        rest = [item for item in range(len(groups)) if item not in picks]
+        subsets = np.array([[*picks[-window:], item] for item in rest])
+        picks.append(rest[np.linalg.slogdet(kernel[subsets[:, :, None], subsets[:, None, :]])[1].argmax()])
+    return picks
+
+
+def candidates(seed, tones=4, unlabelled=False):
+    random = np.random.default_rng(seed)
+    count = int(random.integers(1, 70))
+    groups = random.choice(tones + unlabelled, count, p=random.dirichlet(np.ones(tones + unlabelled))).astype(
+        np.int8
+    )
+    vectors = random.normal(size=(count, 8)) + 1
+    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+    return (
+        random.random(count) * random.choice([0.2, 1, 3]),
+        groups,
+        vectors.astype(np.float32),
+        np.ones(count, bool),
+    )
+
+
+@settings(max_examples=150)
+@given(
+    seeds,
+    st.integers(1, 60),
+    st.integers(2, 12),
+    st.integers(1, 25),
+    st.sampled_from([0.0, 0.3, 1.0]),
+    st.floats(0.1, 0.9),
+)
+def test_picks_are_the_textbook_greedy_unless_the_promise_steps_in(
+    seed, k, tones, window, content, diversity
+):
+    utility, groups, vectors, everyone = candidates(seed, tones)
+    expected = textbook(utility, groups, k, 2 * (1 - diversity) / diversity, window, vectors, content)
+    picks = Diversifier(tones, window=window).select(
+        utility, groups, everyone, k, diversity, vectors=vectors, content=content
+    )
+    reachable = min(k, len(set(groups)))
+    if diversity < 0.5 or len(set(groups[expected])) == reachable:
+        assert picks.tolist() == expected
+    else:
+        assert len(set(groups[picks])) == reachable
+
+
+def test_a_long_list_does_not_drift_from_the_textbook():
+    random = np.random.default_rng(0)
+    utility, groups = random.random(330), random.integers(0, 4, 330).astype(np.int8)
+    assert Diversifier(4).select(utility, groups, np.ones(330, bool), 300).tolist() == textbook(
+        utility, groups, 300, 2, 20
+    )
+
+
+@settings(max_examples=300)
+@given(seeds, st.integers(1, 30), st.floats(0.5, 1), st.sampled_from([0.0, 0.5]))
+def test_the_promise_the_floor_and_unlabelled_places(seed, k, diversity, content):
+    utility, groups, vectors, _ = candidates(seed, unlabelled=True)
+    liftable = utility > 0.15
+    plain = np.argsort(-utility)[:k]
+    picks = Diversifier(4).select(utility, groups, liftable, k, diversity, vectors=vectors, content=content)
+    assert len(set(picks)) == len(plain)
+    assert (groups[picks] == 4).tolist() == (groups[plain] == 4).tolist()
+    assert content or picks[groups[picks] == 4].tolist() == plain[groups[plain] == 4].tolist()
+    due = set(groups[liftable]) - {4}
+    assert len(due & set(groups[picks])) == min(len(due), (groups[plain] < 4).sum())
+    assert picks[~liftable[picks]].tolist() == plain[~liftable[plain]].tolist()
+
+
+@settings(max_examples=300)
+@given(seeds, st.integers(1, 20), st.integers(1, 2), st.sampled_from([0.0, 0.5]))
+def test_caps_hold_and_cost_no_length(seed, k, cap_count, content):
+    utility, groups, vectors, everyone = candidates(seed, unlabelled=True)
+    random = np.random.default_rng(seed)
+    caps = Caps(random.integers(0, 7, (cap_count, len(groups))), random.integers(1, 4, cap_count))
+    picks = Diversifier(4).select(utility, groups, everyone, k, 0.5, caps, vectors, content)
+    assert len(set(picks)) == len(Diversifier(4).select(utility, groups, everyone, k, 0.0, caps))
+    for values, limit in zip(*caps, strict=True):
+        assert all(count <= limit for value, count in Counter(values[picks]).items() if value)
+
+
+def test_a_cap_is_saved_for_the_tone_that_needs_it():
+    utility, groups = np.array([1.0, 0.9, 0.8, 0.3]), np.array([0, 0, 0, 3], np.int8)
+    caps = Caps(np.array([[7, 8, 9, 7]]), np.array([1]))
+    assert Diversifier(4).select(utility, groups, np.ones(4, bool), 3, caps=caps).tolist() == [1, 2, 3]
+
+
+@given(seeds, st.integers(1, 30))
+def test_diversity_0_is_the_utility_order_with_ties_in_input_order(seed, k):
+    utility, groups, _, everyone = candidates(seed, unlabelled=True)
+    utility = utility.round(1)
+    assert (
+        Diversifier(4).select(utility, groups, everyone, k, 0.0).tolist()
+        == np.argsort(-utility, kind="stable")[:k].tolist()
+    )
+
+
+def test_the_dial_runs_from_utility_to_even():
+    utility, groups = np.linspace(1.2, 0.3, 100), np.repeat(np.arange(4, dtype=np.int8), 25)
+    largest = [
+        np.bincount(groups[Diversifier(4).select(utility, groups, np.ones(100, bool), 20, dial)]).max()
+        for dial in (0.0, 0.25, 0.5, 0.75, 1.0)
+    ]
+    assert largest == sorted(largest, reverse=True) and (largest[0], largest[-1]) == (20, 5)
+
+
+@pytest.mark.parametrize("group", [0, 4])
+def test_content_keeps_near_duplicates_apart(group):
+    vectors = np.repeat(np.eye(3, dtype=np.float32), 3, axis=0)
+    arguments = np.linspace(1, 0.8, 9), np.full(9, group, np.int8), np.ones(9, bool), 3
+    assert Diversifier(4).select(*arguments).tolist() == [0, 1, 2]
+    assert Diversifier(4).select(*arguments, vectors=vectors, content=0.5).tolist() == [0, 3, 6]
+
+
+def test_round_robin_takes_turns_above_the_floor():
+    utility, groups = np.array([9, 8, 7, 6, 5, 4, 0.1]), np.array([0, 0, 4, 0, 1, 1, 2], np.int8)
+    assert round_robin(utility, groups, utility > 1, 4, 5).tolist() == [0, 4, 2, 1, 5]
