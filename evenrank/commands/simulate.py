@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from evenrank.options import Config, Data
+from loadtest.shoppers import DEFAULT_DAYS, DEFAULT_USERS
 
 app = typer.Typer()
 
@@ -14,11 +15,11 @@ app = typer.Typer()
 def simulate(
     data: Data,
     out: Annotated[Path, typer.Option(help="The folder for the log, the users file and the report.")],
-    users: Annotated[int, typer.Option(help="Shoppers, over all arms.")] = 24_000,
+    users: Annotated[int, typer.Option(help="Shoppers, over all arms.")] = DEFAULT_USERS,
     days: Annotated[
         int,
         typer.Option(help="The experiment's length; half as many days come before it, and a quarter after."),
-    ] = 28,
+    ] = DEFAULT_DAYS,
     seed: Annotated[int, typer.Option(help="The same seed gives the same log.")] = 0,
     url: Annotated[
         str | None, typer.Option(help="Shop at this `evenrank serve --simulation`, not in process.")

@@ -93,7 +93,7 @@ class Crowd:
         lengths = np.array([len(one.keys) for one in served])
         items = self.shelf.catalog.index.rows(np.concatenate([one.keys for one in served]))
         if ABSENT in items:
-            raise InputError("the service showed an item that --data lacks; give both the same data folder")
+            raise InputError("the service's catalog gained items meanwhile; run the shoppers again")
         actions, onward = react(
             self.shelf.looks, self.people.tastes, self.persons[shoppers], seeds, focals, lengths, items
         )

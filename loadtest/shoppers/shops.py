@@ -6,12 +6,16 @@ from typing import Any
 
 import httpx
 import msgspec
+import numpy as np
 
 from loadtest.shoppers.crowd import Served
+from retrieval.catalog import Catalog
 from retrieval.errors import InputError
+from retrieval.items import ItemBatch
 from retrieval.keys import keys_of
+from retrieval.tones import Tones
 from service.engine import Engine
-from service.private_copy import Stage, retrain
+from service.private_copy import CatalogPart, Stage, retrain
 from service.queries import Query
 from service.settings import Settings
 from service.stores import journals
@@ -27,6 +31,9 @@ Post = Callable[[str, dict[str, Any], float], Any]
 class LocalShop:
     def __init__(self, engine: Engine, store: Store) -> None:
         self.engine, self._store = engine, store
+
+    def catalog(self, now: float) -> Catalog:
+        return next(self.engine.retriever.scan())[0]  # a private copy is one part
 
     def arrange(self, stage: Stage, now: float) -> None:
         old = self.engine
@@ -83,43 +90,64 @@ class RemoteShop(Storefront):
     """One request at a time, as their order moves the exposure counts and a seed must give one log."""
 
     def __init__(self, url: str, settings: Settings) -> None:
-        super().__init__(lambda path, body, now: self._call("POST", path, body, now))
+        super().__init__(lambda path, body, now: self._json("POST", path, now, body))
         self._url, self._settings = url.rstrip("/"), settings
         self._client = httpx.Client(timeout=httpx.Timeout(TIMEOUT_SECONDS, connect=5), trust_env=False)
 
-    def check(self, snapshot: str, now: float, must_be_unused: bool = True) -> None:
-        state = self._call("GET", "/simulation", None, now)
-        if state["snapshot"] != snapshot:
-            raise InputError(
-                f"{self._url} serves another catalog than --data; give both the same data folder"
-            )
-        if state["used"] and must_be_unused:
+    def require_unused(self, now: float) -> None:
+        if self._json("GET", "/simulation", now)["used"]:
             raise InputError(f"{self._url} has had traffic, which would steer this run; start it again")
 
+    def catalog(self, now: float) -> Catalog:
+        part = self._part(0, now)
+        catalog = Catalog.empty(Tones(part.tones), part.dimensions)
+        while count := len(part.ids):
+            vectors = np.frombuffer(part.vectors, np.float32).reshape(count, -1)
+            groups = np.frombuffer(part.groups, np.int8)
+            catalog.append(ItemBatch(part.ids, vectors, groups, [None] * count, [{}] * count))
+            catalog.alive.values[-count:] = np.frombuffer(part.alive, np.bool_)
+            part = self._part(catalog.rows, now)
+        return catalog
+
     def arrange(self, stage: Stage, now: float) -> None:
-        self._call("PUT", "/simulation/stage", stage.model_dump(exclude_unset=True), now)
+        self._json("PUT", "/simulation/stage", now, stage.model_dump(exclude_unset=True))
 
     def retrain(self, since: float, now: float) -> bool:
-        return bool(self._call("PUT", "/simulation/model", {"since": since}, now)["published"])
+        return bool(self._json("PUT", "/simulation/model", now, {"since": since})["published"])
 
     def close(self) -> None:
         self._client.close()
 
-    def _call(self, method: str, path: str, body: dict[str, Any] | None, now: float) -> Any:
-        headers = headers_for(self._settings, now)
+    def _part(self, start: int, now: float) -> CatalogPart:
+        answer = self._call("GET", f"/simulation/catalog?start={start}", now)
+        return msgspec.msgpack.decode(answer.content, type=CatalogPart)
+
+    def _json(self, method: str, path: str, now: float, body: dict[str, Any] | None = None) -> Any:
+        return self._call(method, path, now, body).json()
+
+    def _call(self, method: str, path: str, now: float, body: dict[str, Any] | None = None) -> httpx.Response:
+        headers, remedy = (
+            headers_for(self._settings, now),
+            "give the address that `evenrank serve --simulation` prints",
+        )
         try:
             for _ in range(ATTEMPTS):
                 answer = self._client.request(method, self._url + path, json=body, headers=headers)
                 if answer.status_code != httpx.codes.SERVICE_UNAVAILABLE:
                     break
                 time.sleep(1)
-            content = msgspec.json.decode(answer.content, type=dict[str, Any])
-        except (httpx.HTTPError, httpx.InvalidURL, msgspec.DecodeError) as error:
-            raise InputError(
-                f"no evenrank service answers at {self._url} ({error}); "
-                "give the address that `evenrank serve --simulation` prints"
-            ) from None
+        except (httpx.HTTPError, httpx.InvalidURL) as error:
+            raise InputError(f"nothing answers at {self._url} ({error}); {remedy}") from None
+        if not answer.headers.get("content-type", "").startswith("application/"):
+            raise InputError(f"what answers at {self._url} is not evenrank; {remedy}")
         if answer.is_success:
-            return content
-        remedy = "; set EVENRANK_ADMIN_KEY to the service's" if answer.status_code in (401, 403) else ""
-        raise InputError(f"{self._url} refused {method} {path}: {content.get('detail')}{remedy}")
+            return answer
+        keys = "; set EVENRANK_ADMIN_KEY to the service's" if answer.status_code in (401, 403) else ""
+        raise InputError(f"{self._url} refused {method} {path}: {_detail(answer)}{keys}")
+
+
+def _detail(answer: httpx.Response) -> str:
+    try:
+        return str(answer.json()["detail"])
+    except (ValueError, LookupError, TypeError):
+        return f"status {answer.status_code}"

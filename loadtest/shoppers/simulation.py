@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 from experiments.analysis import analyze
 from loadtest.shoppers.results import log_frames, matched_saves, users_table
 from loadtest.shoppers.shops import LocalShop, RemoteShop
-from loadtest.shoppers.trial import START, Plan, Trial, run_trial
+from loadtest.shoppers.trial import Plan, Trial, run_trial
 from retrieval.errors import InputError
 from retrieval.reading.writing import write_table
 from service.opening import opened, use_one_thread
@@ -17,17 +17,12 @@ from service.settings import Settings
 
 def rehearse(data: Path, settings: Settings, plan: Plan, url: str | None = None) -> Trial:
     use_one_thread()  # as in a worker; sums then also come out the same in every run
+    if url is not None:
+        with closing(RemoteShop(url, settings)) as shop:
+            shop.require_unused(plan.dawn)
+            return run_trial(plan, shop)
     with private_copy(data, settings) as (folder, private), opened(folder, private) as (engine, store):
-        catalog, _ = next(engine.retriever.scan())
-        local = LocalShop(engine, store)
-        local.arrange(
-            plan.stage("during"), START
-        )  # a bad setting is refused now, not after the earlier period
-        if url is None:
-            return run_trial(plan, catalog, local)
-        with closing(RemoteShop(url, settings)) as remote:
-            remote.check(engine.retriever.name, START + plan.periods["before"].start * 86_400)
-            return run_trial(plan, catalog, remote)
+        return run_trial(plan, LocalShop(engine, store))
 
 
 def simulate(data: Path, out: Path, settings: Settings, plan: Plan, url: str | None = None) -> list[str]:
@@ -53,7 +48,8 @@ def simulate(data: Path, out: Path, settings: Settings, plan: Plan, url: str | N
         for file in draft.iterdir():
             file.replace(out / file.name)
     matched = [
-        f"Between matched shoppers, saves in {variant} changed by {change:+.1%} (95% interval {low:+.1%} to {high:+.1%})."
+        f"Between matched shoppers, saves in {variant} changed by {change:+.1%} "
+        f"(95% interval {low:+.1%} to {high:+.1%})."
         for variant, change, low, high in (matched_saves(trial, control) if plan.matched else [])
     ]
     done = (

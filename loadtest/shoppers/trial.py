@@ -13,7 +13,6 @@ from loadtest.shoppers.crowd import Crowd, Wave
 from loadtest.shoppers.people import draw_people
 from loadtest.shoppers.shelf import Rows, stock_shelf
 from loadtest.shoppers.shops import LocalShop, RemoteShop
-from retrieval.catalog import Catalog
 from retrieval.errors import InputError
 from service.policies import arm_of
 from service.private_copy import Stage
@@ -57,6 +56,10 @@ class Plan:
             "after": range(self.days, self.days + after),
         }
 
+    @property
+    def dawn(self) -> float:
+        return START + self.periods["before"].start * DAY
+
     def stage(self, period: str) -> Stage:
         if period == "after":
             return Stage(policy="inclusive")
@@ -79,9 +82,12 @@ class Trial:
         return sum(len(wave.shoppers) for waves in self.waves.values() for wave in waves)
 
 
-def run_trial(plan: Plan, catalog: Catalog, shop: LocalShop | RemoteShop) -> Trial:
+def run_trial(plan: Plan, shop: LocalShop | RemoteShop) -> Trial:
     started, rng = perf_counter(), np.random.default_rng(plan.seed)
-    shelf = stock_shelf(catalog, rng)
+    shop.arrange(
+        plan.stage("during"), plan.dawn
+    )  # a bad setting is refused now, not after the earlier period
+    shelf = stock_shelf(shop.catalog(plan.dawn), rng)
     user_ids = [f"shopper-{plan.seed}-{number:06d}" for number in range(plan.users)]
     arms = [arm_of(plan.experiment, user_id) for user_id in user_ids]
     everyone = np.arange(plan.users)

@@ -2,23 +2,20 @@
 
 import asyncio
 
-from fastapi import APIRouter
-from pydantic import BaseModel
-from typing_extensions import TypedDict
+import msgspec
+import numpy as np
+from fastapi import APIRouter, Response
+from pydantic import BaseModel, NonNegativeInt
 
 from service.http.answers import CurrentWorker, Refusal
 from service.http.worker import Worker
-from service.private_copy import Stage, retrain
+from service.private_copy import CatalogPart, Stage, retrain
 from service.queries import STRICT
 
 SIMULATED_TIME = b"x-evenrank-simulated-time"
 LAST_SECOND = 253_402_300_799  # of the year 9999
+NUMBERS_AT_ONCE = 2_000_000
 router = APIRouter(tags=["Simulation"])
-
-
-class State(TypedDict):
-    snapshot: str
-    used: bool
 
 
 class Lesson(BaseModel):
@@ -40,10 +37,21 @@ def admit_simulated(worker: Worker, header: bytes) -> None:
 
 
 @router.get("/simulation")
-async def state(worker: CurrentWorker) -> State:
-    """Which catalog is served, and whether any list has been yet."""
+async def state(worker: CurrentWorker) -> dict[str, bool]:
+    """Whether any list has been served yet."""
     shown, _ = worker.counts.exposure.impressions()
-    return {"snapshot": worker.engine.retriever.name, "used": len(shown) > 0}
+    return {"used": len(shown) > 0}
+
+
+@router.get("/simulation/catalog", response_class=Response)
+async def catalog_part(worker: CurrentWorker, start: NonNegativeInt = 0) -> Response:
+    """Ids, vectors and tones from row `start` on, as MessagePack. Past the end there are none."""
+    catalog, _ = next(worker.engine.retriever.scan())  # a private copy is one part
+    start = min(start, catalog.rows)
+    rows = np.arange(start, min(catalog.rows, start + NUMBERS_AT_ONCE // catalog.dimensions))
+    columns = (column.array[rows].tobytes() for column in (catalog.vectors, catalog.groups, catalog.alive))
+    part = CatalogPart(catalog.tones.names, catalog.dimensions, catalog.ids.texts(rows), *columns)
+    return Response(msgspec.msgpack.encode(part), media_type="application/msgpack")
 
 
 @router.put("/simulation/stage")

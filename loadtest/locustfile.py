@@ -1,0 +1,85 @@
+"""The simulated shoppers as a load test, against `evenrank serve --simulation`.
+
+    locust -f loadtest/locustfile.py --headless --host http://127.0.0.1:8000 --users 50 --run-time 1m
+
+Each Locust user plays one visit after another, by shoppers drawn in proportion to their activity.
+"""
+
+import logging
+import time
+from contextlib import closing
+from typing import Any
+
+import gevent
+import numpy as np
+from locust import FastHttpUser, events, task
+from locust.exception import RescheduleTask, StopUser
+
+from loadtest.shoppers.crowd import Crowd
+from loadtest.shoppers.people import draw_people
+from loadtest.shoppers.shelf import stock_shelf
+from loadtest.shoppers.shops import RemoteShop, Storefront, headers_for
+from retrieval.errors import InputError
+from service.settings import Settings, load_settings
+
+
+def _add_flags(parser: Any) -> None:
+    parser.add_argument("--shoppers", type=int, default=10_000, help="How many different shoppers there are")
+    parser.add_argument(
+        "--think", type=float, default=1.0, help="Mean seconds that a shopper spends on a list"
+    )
+    parser.add_argument("--seed", type=int, default=0, help="Of the shoppers' tastes")
+
+
+def _gather(environment: Any) -> None:
+    options = environment.parsed_options
+    try:
+        if options.shoppers < 1 or options.think < 0 or options.seed < 0:
+            raise InputError("--shoppers must be 1 or more, and --think and --seed 0 or more")
+        Shopper.settings = load_settings()
+        with closing(RemoteShop(environment.host or Shopper.host, Shopper.settings)) as shop:
+            catalog = shop.catalog(time.time())
+        rng = np.random.default_rng(options.seed)
+        shelf = stock_shelf(catalog, rng)
+    except InputError as error:
+        logging.error("%s", error)
+        environment.process_exit_code, Shopper.crowd = 1, None
+        gevent.spawn_later(0.1, environment.runner.quit)
+        return
+    people, everyone = draw_people(shelf, options.shoppers, 0, rng), np.arange(options.shoppers)
+    Shopper.crowd = Crowd(shelf, people, [f"locust-{number}" for number in everyone], everyone)
+    Shopper.turns = np.cumsum(people.activity)
+
+
+events.init_command_line_parser.add_listener(_add_flags)
+events.test_start.add_listener(lambda environment, **_: _gather(environment))
+
+
+class Shopper(FastHttpUser):  # type: ignore[misc]
+    host = "http://127.0.0.1:8000"
+    crowd: Crowd | None = None
+    settings: Settings
+    turns: np.ndarray
+
+    def on_start(self) -> None:
+        self._rng, self._shop = np.random.default_rng(), Storefront(self._post)
+
+    @task  # type: ignore[untyped-decorator]
+    def visit(self) -> None:
+        if self.crowd is None:
+            raise StopUser
+        shopper = np.searchsorted(self.turns, self._rng.uniform(0, self.turns[-1], 1))
+        luck = self._rng.integers(2**32, size=1)
+        for _ in self.crowd.browse(self._shop, shopper, np.ones(1, np.int64), luck, time.time()):
+            self._think()
+
+    def _think(self) -> None:
+        time.sleep(self._rng.exponential(self.environment.parsed_options.think))
+
+    def _post(self, path: str, body: dict[str, Any], _now: float) -> Any:
+        """A load test runs by the real clock."""
+        answer = self.client.post(path, json=body, headers=headers_for(self.settings, time.time()))
+        if answer.status_code != 200:  # Locust has counted it, and the shopper gives up the visit
+            self._think()
+            raise RescheduleTask
+        return answer.json()

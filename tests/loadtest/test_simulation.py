@@ -1,0 +1,212 @@
+import json
+import subprocess
+import sys
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+from loadtest.shoppers.results import log_frames, matched_saves, users_table
+from loadtest.shoppers.shops import SIMULATED_TIME, LocalShop
+from loadtest.shoppers.simulation import rehearse, simulate
+from loadtest.shoppers.trial import START, THREE_ARMS, Plan, run_trial
+from retrieval.errors import InputError
+from service.jobs.impressions import write_log
+from service.opening import opened
+from service.private_copy import private_copy
+from service.queries import Query
+from service.settings import Experiment, Settings, Variant
+from service.stores.base import open_store
+from service.stores.journals import publish_model
+from tests.running import Service, free_port, run
+
+PLAN = Plan(users=1500, days=4, seed=3)
+KEYS = {"read_key": "read-secret", "admin_key": "admin-secret"}
+KEY_VARIABLES = {f"EVENRANK_{name.upper()}": key for name, key in KEYS.items()}
+
+
+def log_of(trial):
+    return pl.concat(log_frames(trial))
+
+
+@contextmanager
+def local_shop(data):
+    with private_copy(data, Settings()) as copy, opened(*copy) as (engine, store):
+        yield LocalShop(engine, store), store
+
+
+@pytest.fixture(scope="module")
+def finished(built_synthetic, tmp_path_factory):
+    """A trial, the log that its store gives, and its last engine."""
+    stored = tmp_path_factory.mktemp("trial") / "log.parquet"
+    with local_shop(built_synthetic / "data") as (shop, store):
+        trial = run_trial(PLAN, shop)
+        write_log(store, stored, "simulation")
+    return trial, pl.read_parquet(stored), shop.engine
+
+
+def test_the_log_is_what_the_service_itself_logged(finished):
+    trial, stored, _ = finished
+    ours = log_of(trial)
+    assert_frame_equal(ours.drop("request_id"), stored.select(ours.columns).drop("request_id"))
+    assert ours["request_id"].rle_id().equals(stored["request_id"].rle_id())
+    assert ours["request_id"].n_unique() == trial.requests
+    policies = stored.select("period", "variant", "policy").unique()
+    assert set(policies.filter(period="before")["policy"]) == {"utility"}
+    assert set(policies.filter(period="after")["policy"]) == {"inclusive"}
+    assert policies.filter(period="during", variant="discovery")["policy"].to_list() == ["discovery"]
+
+
+def test_feedback_trains_a_model_and_moves_each_arms_counts(finished):
+    trial, stored, engine = finished
+    assert trial.models and engine.model.coefficients.any()
+    for arm in ("control", "discovery"):
+        shown = stored.filter(period="during", variant=arm)
+        keys, counts = engine.exposure.of_arm(f"simulation/{arm}")
+        assert len(keys) == shown["item_id"].n_unique()
+        assert len(shown) / 2 < counts.sum() < len(shown)  # faded for under a week
+
+
+def test_shoppers_scroll_click_through_and_come_back(finished):
+    trial, log, _ = finished
+    assert (
+        log.filter(pl.col("position") <= 5)["save"].sum()
+        > 2 * log.filter(pl.col("position") > 15)["save"].sum()
+    )
+    assert not log.filter(save=1).select("user_id", "item_id").is_duplicated().any()
+    hidden = log.filter(hide=1).select("user_id", "item_id", at="ts")
+    assert (
+        len(hidden)
+        and log.join(hidden, on=["user_id", "item_id"]).filter(pl.col("ts") > pl.col("at")).is_empty()
+    )
+    clicks = log.filter(click=1).select("user_id", pl.col("ts") + pl.duration(minutes=1), focal_id="item_id")
+    later = log.filter(pl.col("ts").dt.minute() > 0, position=1)
+    assert len(later.join(clicks, on=clicks.columns)) > 0.8 * len(later)  # the rest start another visit
+    assert log.group_by("user_id").agg(pl.col("ts").dt.date().n_unique())["ts"].max() >= 4
+    new = users_table(trial).filter("new_user")
+    assert len(new) and log.filter(period="before").join(new, on="user_id").is_empty()
+
+
+def test_a_seed_gives_one_log_in_process_and_over_http(finished, built_synthetic):
+    data = built_synthetic / "data"
+    with Service(data, "--simulation", env=KEY_VARIABLES) as service:
+        with pytest.raises(InputError, match="EVENRANK_ADMIN_KEY"):
+            rehearse(data, Settings(read_key=KEYS["read_key"]), PLAN, service.url)
+        remote = rehearse(data, Settings(**KEYS), PLAN, service.url)
+        with pytest.raises(InputError, match="has had traffic"):
+            rehearse(data, Settings(**KEYS), PLAN, service.url)
+    assert remote.models == finished[0].models
+    assert_frame_equal(log_of(remote), log_of(finished[0]))
+
+
+def test_a_frozen_model_and_counts_give_the_same_lists_both_ways(finished, data):
+    with closing(open_store(data, Settings())) as store:
+        publish_model(store, finished[2].model)
+    stage, now = PLAN.stage("during"), {SIMULATED_TIME: str(START)}
+    asked = [{"item_id": f"{at % 7:05d}", "user_id": f"u{at}"} for at in range(60)]
+    with Service(data, "--simulation") as service, local_shop(data) as (shop, _):
+        shop.arrange(stage, START)
+        service.http.put("/simulation/stage", json=stage.model_dump(exclude_unset=True))
+        for body in asked:  # counts to freeze
+            service.http.post("/related-items", json=body, headers=now)
+            shop.lists([body["user_id"]], [body["item_id"]], START)
+        assert shop.engine.model.name == service.http.get("/readyz").json()["model"]
+        for body in asked:
+            slate = shop.engine.related(Query(**body), START)
+            items = service.related(**body, preview=True)["items"]
+            assert [(one["id"], one["score"]) for one in items] == list(
+                zip(slate.ids, slate.utility[slate.picks], strict=True)
+            )
+        for time in ("soon", "nan", "-1", "1e300"):
+            assert service.http.get("/simulation", headers={SIMULATED_TIME: time}).status_code == 422
+
+
+def locust(url):
+    file = Path(__file__).parents[2] / "loadtest" / "locustfile.py"
+    flags = "--headless", "--json", "--users", "3", "--spawn-rate", "3", "--run-time", "2s", "--think", "0.01"
+    command = [sys.executable, "-m", "locust", "-f", file, "--host", url, *flags]
+    return subprocess.run(command, capture_output=True, text=True, timeout=120)
+
+
+def test_a_real_service_takes_nothing_simulated(data, tmp_path):
+    with Service(data) as service:
+        with pytest.raises(InputError, match="holds real data"):
+            rehearse(data, Settings(), PLAN, service.url)
+        event = {"event_id": "e", "type": "save", "user_id": "u", "item_id": "00001"}
+        assert (
+            service.http.post("/events", json={"events": [event]}, headers={SIMULATED_TIME: "1"}).status_code
+            == 409
+        )
+        assert service.http.put("/simulation/stage", json={"policy": "utility"}).status_code in (404, 405)
+        refused = locust(service.url)
+    assert refused.returncode == 1 and "holds real data" in refused.stderr
+    with closing(open_store(data, Settings())) as store:
+        assert not list(store.lists()) and not list(store.events())
+
+
+def test_locust_shops(data):
+    with Service(data, "--simulation") as service:
+        done = locust(service.url)
+    assert done.returncode == 0, done.stderr
+    counts = {row["name"]: row["num_requests"] for row in json.loads(done.stdout)}
+    assert counts["/related-items"] >= counts["/events"] > 0
+
+
+def test_the_command_writes_its_files_and_leaves_the_data_alone(finished, data, tmp_path):
+    before = {path: path.stat().st_mtime_ns for path in (data, *data.rglob("*"))}
+    done = run(
+        "simulate", "--data", data, "--out", tmp_path / "out", "--users", 1500, "--days", 4, "--seed", 3
+    )
+    assert before == {path: path.stat().st_mtime_ns for path in (data, *data.rglob("*"))}
+    files = {path.name: path for path in (tmp_path / "out").iterdir()}
+    assert set(files) == {"log.parquet", "users.parquet", "report.html", "report.json"}
+    assert_frame_equal(pl.read_parquet(files["log.parquet"]), log_of(finished[0]))
+    report = json.loads(files["report.json"].read_text())
+    arms = report["arms"]
+    assert report["simulated"] and report["srm"]["ok"] and "matched shoppers" in done.stdout
+    assert arms["inclusive"]["div_at_k"] >= 3 * arms["control"]["div_at_k"]
+    assert arms["discovery"]["gini"] < arms["control"]["gini"]
+
+
+def test_matching_removes_most_noise_between_equal_arms(data):
+    same = Experiment(name="aa", variants=[Variant(name=name, policy="utility") for name in ("control", "b")])
+    matched, apart = (
+        matched_saves(rehearse(data, Settings(), Plan(1500, 3, 0, same, flag)), "control")[0]
+        for flag in (True, False)
+    )
+    assert matched.low <= 0 <= matched.high
+    assert matched.high - matched.low < (apart.high - apart.low) / 2
+
+
+def test_seeds_differ(data):
+    first, second = (log_of(rehearse(data, Settings(), Plan(100, 1, seed))) for seed in (0, 1))
+    assert set(first["focal_id"]) != set(second["focal_id"])
+
+
+@pytest.mark.parametrize("tones", [None, ["lightest", "darkest", "lightest"]])
+def test_a_tiny_catalog_with_few_tones_or_none(tmp_path, tones):
+    table = {"id": ["a/b", "NA", "é"], "embedding": np.eye(3) + 1} | ({"skin_tone": tones} if tones else {})
+    pl.DataFrame(table).write_parquet(tmp_path / "catalog.parquet")
+    run("build", tmp_path / "catalog.parquet", "--data", tmp_path / "data")
+    simulate(tmp_path / "data", tmp_path / "out", Settings(), Plan(200, 2))
+    log = pl.read_parquet(tmp_path / "out" / "log.parquet")
+    assert set(log["item_id"]) == set(table["id"]) and log["position"].max() == 2
+
+
+def test_mistakes_are_named_and_nothing_is_written(data, tmp_path):
+    for numbers, flag in (((0, 1), "--users"), ((1, 10**6), "--days"), ((1, 1, -1), "--seed")):
+        with pytest.raises(InputError, match=flag):
+            Plan(*numbers)
+    out, nobody = tmp_path / "out", THREE_ARMS.model_copy(update={"traffic": 0.0})
+    for folder, target, plan, url, cause in (
+        (tmp_path / "nowhere", out, PLAN, None, "holds no catalog"),
+        (data, data / "out", PLAN, None, "inside the data folder"),
+        (data, out, Plan(20, 1, 0, nobody), None, "no shopper entered"),
+        (data, out, PLAN, f"http://127.0.0.1:{free_port()}", "nothing answers"),
+    ):
+        with pytest.raises(InputError, match=cause):
+            simulate(folder, target, Settings(), plan, url)
+        assert not list(target.glob("*"))

@@ -1,0 +1,49 @@
+from contextlib import closing
+
+import pytest
+
+from service.model import Model
+from service.opening import opened
+from service.private_copy import private_copy
+from service.settings import Settings
+from service.stores import journals
+from service.stores.base import open_store
+from service.stores.records import Event
+from tests.running import Service
+
+
+def contents(folder):
+    """All but SQLite's shared memory, where a running service marks its own reads."""
+    return {
+        path: path.read_bytes()
+        for path in folder.rglob("*")
+        if path.is_file() and path.suffix != ".sqlite-shm"
+    }
+
+
+@pytest.mark.parametrize(
+    ("store_env", "ending"),
+    [("sqlite", "stopped"), ("sqlite", "running"), ("sqlite", "killed"), ("redis", "running")],
+    indirect=["store_env"],
+)
+def test_a_copy_has_changes_and_model_but_no_user_and_writes_nothing(data, store_env, ending):
+    settings = Settings(redis_url=store_env.get("EVENRANK_REDIS_URL", ""))
+    model = Model.untrained()
+    model.name, model.trained_through = "current", 4e9
+    with closing(open_store(data, settings)) as real:
+        journals.publish_model(real, model)
+        real.add_events([Event("real-user", 1.0, "e1", "hide", "00001")])
+    with Service(data, env=store_env) as service:
+        assert service.http.delete("/items/00007").is_success
+        if ending != "running":
+            service.stop() if ending == "stopped" else service.kill()
+        before = contents(data)
+        with private_copy(data, settings) as (folder, private), opened(folder, private) as (engine, store):
+            assert engine.retriever.item("00007") is None and engine.retriever.size == 1999
+            assert (engine.model.name, engine.model.trained_through) == ("current", 0)
+            assert not list(store.events()) and not len(store.users(["real-user"])[0].hidden)
+            assert all(path.is_symlink() for path in (folder / "snapshots").iterdir())
+            store.add_events([Event("simulated", 2.0, "e2", "save", "00002")])
+        assert not folder.exists() and contents(data) == before
+    with closing(open_store(data, settings)) as real:
+        assert [event.user_id for some in real.events() for event in some] == ["real-user"]
