@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+from numba import njit
 from numpy.typing import NDArray
-
-from ranking.jit import kernel
 
 MAX_RADIX = 1 << 20  # cell numbers stay below this where they can, so that counting needs no sort
 
@@ -65,7 +64,7 @@ def _profiles(controls: Sequence[pl.Series], rows: int) -> tuple[NDArray[np.uint
     return profile, count
 
 
-@kernel
+@njit(cache=True, nogil=True)
 def _sum_cells(
     user: NDArray[np.uint32],
     group: NDArray[np.int8],
@@ -87,7 +86,7 @@ def _sum_cells(
     return totals, sizes, examples, arms_of_user
 
 
-@kernel
+@njit(cache=True, nogil=True)
 def _sum_users(
     user: NDArray[np.uint32],
     group: NDArray[np.int8],

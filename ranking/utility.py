@@ -5,6 +5,7 @@ from numba import njit
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
+EXPOSURE_LIMIT = 0.7
 
 
 @njit(cache=True)
@@ -27,6 +28,13 @@ def underexposure(shown: Floats, mean_shown: float, liftable: NDArray[np.bool_],
     most = shown.max() if len(shown) else 0.0
     for item in range(len(shown)):
         out[item] = np.log((1 + mean_shown) / (1 + (shown[item] if liftable[item] else most)))
+
+
+@njit(cache=True)
+def exposure_bonus(shown: Floats, mean_shown: float, liftable: NDArray[np.bool_], out: Floats) -> None:
+    """The discount, levelled off. Far from the mean it would cost much relevance and barely move the Gini."""
+    underexposure(shown, mean_shown, liftable, out)
+    out[:] = EXPOSURE_LIMIT * np.tanh(out / EXPOSURE_LIMIT)
 
 
 def on_unit_scale(scores: Floats) -> Floats:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from ranking.diversify import NO_CAPS, NO_VECTORS, Caps
 from ranking.engagement import ACTIONS, lifts
-from ranking.utility import underexposure, weighted_sum
+from ranking.utility import exposure_bonus, weighted_sum
 from retrieval.errors import InputError
 from retrieval.filters import Filter, parse_filter
 from retrieval.items import unit_vectors
@@ -65,7 +65,7 @@ class Engine:
         objectives = self._objectives(found, arm, user, now)
         if policy == "discovery" and diversity:
             shown, total = self.exposure.shown(arm.arm, found.keys, now)
-            underexposure(shown, total / max(1, self.retriever.size), liftable, objectives[_EXPOSURE])
+            exposure_bonus(shown, total / max(1, self.retriever.size), liftable, objectives[_EXPOSURE])
         utility = weighted_sum(arm.weights, objectives)
         scored = perf_counter()
 

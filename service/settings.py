@@ -47,7 +47,7 @@ class Utility(BaseModel):
     save: Weight = 0.15
     hide: Weight = -0.03
     purchase: Weight = 0.03
-    exposure: Weight = 0.15
+    exposure: Weight = 0.35
     boosts: dict[Name, Weight] = {}
 
 

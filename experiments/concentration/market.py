@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from numba import njit
 from numpy.typing import NDArray
 from scipy.spatial.distance import cdist
 
@@ -14,7 +15,6 @@ from experiments.concentration.recommenders import (
     record,
     start_history,
 )
-from ranking.jit import kernel
 
 CARRY_OVER = 0.75  # how much of a shopper's habit outlasts each purchase
 
@@ -66,7 +66,7 @@ def simulate(market: Market, seed: int, number: int) -> Run:
     return Run(utility, before, after, shoppers, products)
 
 
-@kernel
+@njit(cache=True, nogil=True)
 def shop(
     market: Market,
     recommender: int,
@@ -115,7 +115,7 @@ def shop(
     return Phase(history.sales - earlier_sales, welfare / draws.size, accepted / draws.size, habits)
 
 
-@kernel
+@njit(cache=True, nogil=True)
 def _pick(odds: Floats, draw: float) -> int:
     """Equation 8, by inverting the cumulative odds."""
     left = draw * odds.sum()

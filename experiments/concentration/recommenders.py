@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
+from numba import njit
 from numpy.typing import NDArray
 
-from ranking.jit import kernel
 from ranking.utility import underexposure
 
 Floats = NDArray[np.float64]
@@ -24,7 +24,7 @@ class History(NamedTuple):
     inverse_norms: Floats
 
 
-@kernel
+@njit(cache=True, nogil=True)
 def start_history(sales: Floats, recommender: int) -> History:
     shoppers, products = sales.shape
     history = History(
@@ -39,7 +39,7 @@ def start_history(sales: Floats, recommender: int) -> History:
     return history
 
 
-@kernel
+@njit(cache=True, nogil=True)
 def record(history: History, shopper: int, product: int, recommender: int) -> None:
     sales, dots, weight = history.sales, history.dots, history.weights[product]
     for other in range(len(sales)):
@@ -53,7 +53,7 @@ def record(history: History, shopper: int, product: int, recommender: int) -> No
         _reweigh(history, product, recommender)
 
 
-@kernel
+@njit(cache=True, nogil=True)
 def _reweigh(history: History, product: int, recommender: int) -> None:
     """Tf-idf weighs a product by log(shoppers / its buyers); the others weigh all alike."""
     column = history.sales[:, product]
@@ -66,7 +66,7 @@ def _reweigh(history: History, product: int, recommender: int) -> None:
     history.weights[product] = weight
 
 
-@kernel
+@njit(cache=True, nogil=True)
 def recommend(history: History, shopper: int, recommender: int, neighbours: int, eta: float) -> int:
     """A product, or -1 if the neighbours have bought nothing that counts."""
     nearest, similarity = _nearest(history, shopper, neighbours)
@@ -89,7 +89,7 @@ def recommend(history: History, shopper: int, recommender: int, neighbours: int,
     return int(candidates[scores.argmax()])
 
 
-@kernel
+@njit(cache=True, nogil=True)
 def _nearest(history: History, shopper: int, count: int) -> tuple[NDArray[np.int64], Floats]:
     """The other shoppers with the highest cosine, by insertion into a short sorted list."""
     nearest, similarity = np.zeros(count, np.int64), np.full(count, -np.inf)

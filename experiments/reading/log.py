@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
+from numba import njit
 from numpy.typing import NDArray
 
 from experiments.reading import values
 from experiments.reading.numbering import Numbering
 from experiments.reading.summary import MAX_TONES, UNLABELLED, Summary, summarise
-from ranking.jit import kernel
 from retrieval.errors import InputError
 
 NEVER_SHOWN = -2
@@ -127,7 +127,7 @@ class _Tally:
         self.parts.append(pl.concat([runs.filter(~split), joined.select(runs.columns)]))
 
 
-@kernel
+@njit(cache=True, nogil=True)
 def _count(
     counts: NDArray[np.uint32],
     item_tones: NDArray[np.int8],

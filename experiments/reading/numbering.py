@@ -2,9 +2,8 @@
 
 import numpy as np
 import polars as pl
+from numba import njit
 from numpy.typing import NDArray
-
-from ranking.jit import kernel
 
 FREE = np.uint64(0)
 
@@ -40,7 +39,7 @@ class Numbering:
         return keys
 
 
-@kernel
+@njit(cache=True, nogil=True)
 def _assign(
     slots: NDArray[np.uint64], count: int, keys: NDArray[np.uint64], numbers: NDArray[np.uint32], start: int
 ) -> tuple[int, int]:

@@ -6,11 +6,11 @@ from operator import or_
 
 import numpy as np
 import polars as pl
+from numba import njit
 from numpy.typing import NDArray
 
 from experiments.reading import values
 from experiments.reading.numbering import fingerprints
-from ranking.jit import kernel
 from retrieval.reading.cells import MISSING, without_missing
 from retrieval.reading.formats import ROW
 from retrieval.reading.ids import as_text
@@ -116,7 +116,7 @@ def _tones(batch: pl.DataFrame) -> tuple[list[str], NDArray[np.int8]]:
     return names, codes
 
 
-@kernel
+@njit(cache=True, nogil=True)
 def _sum_runs(
     lengths: NDArray[np.intp],
     position: NDArray[np.uint8],

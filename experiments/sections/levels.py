@@ -2,6 +2,7 @@
 
 import numpy as np
 import polars as pl
+from numba import njit
 from numpy.typing import NDArray
 
 from experiments.outcomes import PER_LIST
@@ -9,7 +10,6 @@ from experiments.reading.summary import TOP
 from experiments.sections.checks import integrity
 from experiments.sections.effects import with_controls
 from experiments.study import LeftOut, Result, Study
-from ranking.jit import kernel
 
 
 def by_query(study: Study) -> list[Result]:
@@ -70,7 +70,7 @@ def by_position(study: Study) -> Result:
     return {"pooled": pooled, "each": each}
 
 
-@kernel
+@njit(cache=True, nogil=True)
 def _count_bits(user: NDArray[np.uint32], bits: NDArray[np.uint32], users: int) -> NDArray[np.uint32]:
     counts = np.zeros((users, TOP), np.uint32)
     for row in range(len(user)):

@@ -1,3 +1,0 @@
-from numba import njit
-
-kernel = njit(cache=True, nogil=True)
