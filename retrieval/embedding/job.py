@@ -1,5 +1,6 @@
 """From a source to a catalog file, batch by batch."""
 
+import hashlib
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -145,6 +146,9 @@ class _Job:
         self._report.items += len(vectors)
         self._report.dimensions = len(vectors[0])
         kept = rows.frame.filter(pl.Series([vector is not None for vector in found]))
+        if self._source.has_pictures:  # the service shows no file on the word of a path alone
+            digests = [hashlib.sha256(Path(path).read_bytes()).hexdigest() for path in kept["image_path"]]
+            kept = kept.with_columns(image_sha256=pl.Series(digests))
         return kept.with_columns(pl.Series("embedding", np.stack(vectors)))
 
     def _skip(self, problem: str) -> None:

@@ -1,3 +1,4 @@
+import hashlib
 import os
 import sqlite3
 import subprocess
@@ -34,6 +35,10 @@ def embed(source, out, **options):
     return report, items
 
 
+def on_disk(path):
+    return {"image_path": str(path), "image_sha256": hashlib.sha256(path.read_bytes()).hexdigest()}
+
+
 def nearest(items):
     cosines = items.vectors @ items.vectors.T - 2 * np.eye(len(items.ids))
     return [items.ids[at] for at in cosines.argmax(axis=1)]
@@ -55,8 +60,7 @@ def test_a_folder_of_pictures(tmp_path, capsys):
 
     assert items.ids == ["round/big_disc.png", "round/small.JPG", "thin.png", "wide.webp"]
     assert nearest(items) == ["round/small.JPG", "round/big_disc.png", "wide.webp", "thin.png"]
-    path = str(folder / "round/big_disc.png")
-    assert items.attributes[0] == {"title": "big disc", "category": "round", "image_path": path}
+    assert items.attributes[0] == {"title": "big disc", "category": "round", **on_disk(folder / items.ids[0])}
     messages = capsys.readouterr().err
     assert report.skipped == 2
     assert "Skipped broken.jpg" in messages
@@ -70,9 +74,7 @@ def test_a_table_of_picture_paths_gives_the_models_own_vectors(tmp_path, capsys)
     report, items = embed(tmp_path / "t.csv", tmp_path / "out.jsonl")
 
     assert (items.ids, report.skipped) == (["1"], 2)
-    assert items.attributes == [
-        {"title": "A", "photo": "img/a.png", "image_path": str(tmp_path / "img/a.png")}
-    ]
+    assert items.attributes == [{"title": "A", "photo": "img/a.png", **on_disk(tmp_path / "img/a.png")}]
     assert "row 3: cannot read" in capsys.readouterr().err
     pixels = transformers.AutoImageProcessor.from_pretrained(IMAGE_MODEL, backend="pil")(
         Image.open(tmp_path / "img/a.png"), return_tensors="pt"
