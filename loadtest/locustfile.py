@@ -10,7 +10,7 @@ import time
 from contextlib import closing
 from typing import Any
 
-import gevent
+import gevent  # type: ignore[import-untyped]
 import numpy as np
 from locust import FastHttpUser, events, task
 from locust.exception import RescheduleTask, StopUser

@@ -13,7 +13,10 @@ from pydantic import BaseModel
 
 from retrieval.data_folder import DataFolder, Release
 from retrieval.errors import InputError, Unavailable
+from retrieval.snapshot import index_snapshot, write_snapshot
 from service.engine import Engine
+from service.model import Model
+from service.opening import opened
 from service.queries import STRICT, PolicyName
 from service.settings import Experiment, Settings
 from service.stores import journals
@@ -51,37 +54,45 @@ class CatalogPart(msgspec.Struct):
 def private_copy(data: Path, settings: Settings) -> Iterator[tuple[Path, Settings]]:
     """A folder with the catalog, its live changes and the current model, and the settings that keep to it.
 
-    Lists, events, users and exposure counts stay behind. The snapshot never changes, so it is linked.
+    Lists, events, users and exposure counts stay behind.
     """
-    source = DataFolder(data)
-    release = source.current()
     # Retention goes by the real clock, and simulated time is not that.
     own = {"redis_url": "", "retrieval": "faiss", "workers": 1, "retention_days": None}
     private = settings.model_copy(update=own)
+    take = _link_snapshot if settings.retrieval == "faiss" else _download_catalog
     with tempfile.TemporaryDirectory(prefix="evenrank-simulation-") as name:
         copy = DataFolder(Path(name))
-        link = copy.folder_of(release)
-        link.parent.mkdir()
-        link.symlink_to(source.folder_of(release).resolve())
-        copy.publish([Release(release.snapshot, release.items)])
         with closing(open_store(copy.path, private)) as store:
-            _take_over(data, settings, release, store)
+            if model := take(data, settings, copy, store):
+                journals.publish_model(store, replace(model, trained_through=0.0))  # all lists are new to it
         yield copy.path, private
 
 
-def _take_over(data: Path, settings: Settings, release: Release, store: Store) -> None:
-    file = data / "store.sqlite"
+def _link_snapshot(data: Path, settings: Settings, copy: DataFolder, store: Store) -> Model | None:
+    """A snapshot never changes, so it need not be copied."""
+    source, file = DataFolder(data), data / "store.sqlite"
+    release = source.current()
+    link = copy.folder_of(release)
+    link.parent.mkdir()
+    link.symlink_to(source.folder_of(release).resolve())
+    copy.publish([Release(release.snapshot, release.items)])
     if not (settings.redis_url or file.exists()):
-        return
-    real = (
-        open_store(data, settings) if settings.redis_url else _Reader(file, settings.write_timeout_ms / 1000)
-    )
-    with closing(real):
+        return None
+    timeout = settings.write_timeout_ms / 1000
+    with closing(open_store(data, settings) if settings.redis_url else _Reader(file, timeout)) as real:
         journals.write_changes(store, list(journals.pending_changes(real, release)))
-        if model := journals.read_model(real, journals.read_control(real).model):
-            journals.publish_model(
-                store, replace(model, trained_through=0.0)
-            )  # every simulated list is new to it
+        return journals.read_model(real, journals.read_control(real).model)
+
+
+def _download_catalog(data: Path, settings: Settings, copy: DataFolder, _store: Store) -> Model | None:
+    """Where the catalog lives in Redis there is no snapshot, so one is built."""
+    with opened(data, settings) as (engine, _), copy.draft("copy") as draft:
+        source = engine.retriever
+        batches = (batch for part, _ in source.scan() for batch in part.batches())
+        write_snapshot(draft, source.tones, batches, source.size, source.attribute_names)
+        index_snapshot(draft)
+        copy.publish([Release(draft.name, source.size)], draft)
+    return engine.model
 
 
 class _Reader(SqliteStore):

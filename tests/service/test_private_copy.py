@@ -1,15 +1,17 @@
 from contextlib import closing
 
+import polars as pl
 import pytest
 
 from service.model import Model
 from service.opening import opened
 from service.private_copy import private_copy
+from service.queries import Query
 from service.settings import Settings
 from service.stores import journals
 from service.stores.base import open_store
 from service.stores.records import Event
-from tests.running import Service
+from tests.running import Service, run
 
 
 def contents(folder):
@@ -47,3 +49,16 @@ def test_a_copy_has_changes_and_model_but_no_user_and_writes_nothing(data, store
         assert not folder.exists() and contents(data) == before
     with closing(open_store(data, settings)) as real:
         assert [event.user_id for some in real.events() for event in some] == ["real-user"]
+
+
+def test_a_catalog_in_redis_is_brought_over(built_synthetic, redis_server, tmp_path):
+    env = {"EVENRANK_REDIS_URL": redis_server.url, "EVENRANK_RETRIEVAL": "redis"}
+    run("build", built_synthetic / "catalog.parquet", "--data", tmp_path / "unused", env=env)
+    settings = Settings(redis_url=redis_server.url, retrieval="redis")
+    with private_copy(tmp_path / "unused", settings) as copy, opened(*copy) as (engine, _):
+        redis_server.stop()
+        item = engine.retriever.item("00042")
+        assert engine.retriever.size == 2000 and len(engine.related(Query(item_id="00042"), 0).ids) == 20
+    row = pl.read_parquet(built_synthetic / "catalog.parquet").row(42, named=True)
+    assert item.attributes["title"] == row["title"]
+    assert item.vector.tolist() == pytest.approx(row["embedding"], abs=1e-3)
