@@ -94,7 +94,7 @@ def open_catalogs(data: Path, settings: Settings, serving: bool = False) -> tupl
         store = open_store(data, settings)
         return _Snapshots(folder, store), store
     shared = open_redis(settings.redis_url, settings.write_timeout_ms / 1000 if serving else JOB_TIMEOUT)
-    timeout = 10 * settings.read_timeout_ms / 1000 if serving else JOB_TIMEOUT
+    timeout = settings.search_timeout_ms / 1000 if serving else JOB_TIMEOUT
     return _VectorSets(shared, timeout, strict=not serving), shared
 
 

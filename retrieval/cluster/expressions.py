@@ -1,8 +1,8 @@
 """Attributes and filters in the language of vector sets. Only keys and numbers are written, never text.
 
 An expression may let through more than its filter does, as the sieve checks every item again. Redis fails
-an item that lacks any field which an expression names, so values that must be absent are looked for in one
-field, `k`, that every item has.
+an item that lacks any field which an expression names. So where an attribute has gaps or lists, its values
+are looked for in one field, `k`, that every item has.
 """
 
 import math
@@ -14,14 +14,14 @@ import msgspec
 import numpy as np
 
 from retrieval.attributes import attribute_name, encode, value_keys
-from retrieval.cluster.records import LISTS, NUMBERS, Kinds
+from retrieval.cluster.records import GAPS, LISTS, NUMBERS, Kinds
 from retrieval.filters import Condition, Filter
 from retrieval.items import Attributes
 from retrieval.keys import key_of
 
 MAX_TOKENS = 256  # each costs Redis a pass over an item's attributes; further ones are left to the sieve
 MAX_DIGITS = 60  # an expression's numbers have no exponent
-SHORT_KEYS = 10**9  # Redis compares numbers as doubles, which cannot hold a whole key
+SHORT_KEYS = 10**12  # Redis compares numbers as doubles, which cannot hold a whole key
 
 
 @lru_cache(maxsize=1024)
@@ -31,13 +31,14 @@ def _naming(spelling: str) -> tuple[str, int, str, str]:
     return name, key, f"v{key >> 31:x}", f"n{key >> 31:x}"
 
 
-def searchable(attributes: Attributes, kinds: Kinds) -> bytes:
-    """What a vector set is told of an item. Adds what it sees of each attribute to `kinds`."""
+def searchable(attributes: Attributes, kinds: Kinds, first: bool = False) -> bytes:
+    """What a vector set is told of an item. Adds to `kinds`, which covers all items before it."""
     fields: dict[str, Any] = {}
-    tokens = []
+    tokens, names = [], []
     for spelling, value in attributes.items():
         name, salt, value_field, number_field = _naming(spelling)
         kind = 0
+        names.append(name)
         if type(value) is list:
             kind = LISTS
             tokens += [salt ^ key for key in value_keys(value)]
@@ -47,15 +48,24 @@ def searchable(attributes: Attributes, kinds: Kinds) -> bytes:
             fields[value_field] = key % SHORT_KEYS
             if number == number:
                 kind, fields[number_field] = NUMBERS, number
-        kinds[name] = kinds.get(name, 0) | kind
+        kinds[name] = kinds.get(name, 0 if first else GAPS) | kind
+    if len(set(names)) < len(kinds):
+        kinds |= {name: kinds[name] | GAPS for name in kinds.keys() - names}
     fields["k"] = "%016x" * len(tokens) % tuple(tokens)
     return msgspec.json.encode(fields)
 
 
-def has_any(values: Iterable[tuple[str, int]]) -> str:
-    """True of an item that has one of these attribute values, each a name and a key."""
-    terms = [f'("{_naming(name)[1] ^ key:016x}" in .k)' for name, key in values]
-    return f"({' or '.join(terms[:MAX_TOKENS]) or 0})"
+def has_any(attribute: str, keys: list[int], kinds: Kinds) -> str:
+    """True of an item that has one of these values, or of the first MAX_TOKENS. It fails no item outright."""
+    name, salt, value_field, _ = _naming(attribute)
+    if not kinds[name] & (LISTS | GAPS):
+        return _among(value_field, keys)
+    terms = (f'("{salt ^ key:016x}" in .k)' for key in keys[:MAX_TOKENS])
+    return f"({' or '.join(terms) or 0})"
+
+
+def _among(field: str, keys: list[int]) -> str:
+    return f"(.{field} in {[key % SHORT_KEYS for key in keys]})"
 
 
 def clauses(conditions: Filter, kinds: Kinds) -> list[str]:
@@ -67,11 +77,11 @@ def _clauses(condition: Condition, kinds: Kinds) -> Iterable[str]:
     if condition.any_of is not None:
         keys = np.frombuffer(condition.any_of, np.int64).tolist()
         if not kinds[name] & LISTS:
-            yield f"(.{value_field} in {[key % SHORT_KEYS for key in keys]})"
+            yield _among(value_field, keys)
         elif len(keys) <= MAX_TOKENS:
-            yield has_any((name, key) for key in keys)
+            yield has_any(name, keys, kinds)
     elif condition.none_of:
-        yield f"(not {has_any((name, key) for key in np.frombuffer(condition.none_of, np.int64).tolist())})"
+        yield f"(not {has_any(name, np.frombuffer(condition.none_of, np.int64).tolist(), kinds)})"
     for sign, bound, outward in ((">", condition.low, -math.inf), ("<", condition.high, math.inf)):
         if math.isfinite(bound):
             # `gt 0` arrives as `gte 5e-324`, which is far shorter written the first way.

@@ -11,7 +11,7 @@ from retrieval.cluster.nodes import Call, Nodes
 
 EXACT_SET = 1_000  # a set up to this size is scanned, which is as quick as walking its graph
 EFFORT = 100  # the candidates that a walk keeps (EF)
-FILTER_EFFORT = 2_000  # the items that a filtered walk may try before the set is scanned instead
+FILTER_EFFORT = 1_000  # the items that a filtered walk may try before the set is scanned instead
 BRIEF = 100  # up to this count a search is quicker than handing it to one of Redis's threads
 
 
@@ -52,19 +52,17 @@ class Fanout:
     def searches(self, vector: bytes, depth: int, filters: dict[int, str]) -> dict[tuple[int, int], Call]:
         """The VSIM for each partition and group."""
         count, calls = self._count(depth), {}
-        for at, part in enumerate(self._parts):
-            for group, expression in filters.items():
-                if not (size := self._sizes[at][group]):
-                    continue
-                options: list[Any] = ["FILTER", expression] if expression else []
-                if size <= max(count, FILTER_EFFORT if expression else EXACT_SET):
-                    options.append("TRUTH")
-                else:
-                    options += "EF", max(EFFORT, count), *(("FILTER-EF", FILTER_EFFORT) if expression else ())
-                if count <= BRIEF and not expression:
-                    options.append("NOTHREAD")
-                command = "VSIM", part.sets[group], "FP32", vector, "WITHSCORES", "COUNT", count, *options
-                calls[at, group] = part.slot, command
+        for group, expression in filters.items():
+            query: tuple[Any, ...] = "FP32", vector, "WITHSCORES", "COUNT", count
+            if expression:  # a filtered walk goes on until it has EF items that pass
+                scan, walk = (*query, "FILTER", expression), ("EF", 2 * count, "FILTER-EF", FILTER_EFFORT)
+            else:
+                scan, walk = (*query, "NOTHREAD") if count <= BRIEF else query, ("EF", max(EFFORT, count))
+            small = max(count, 2 * FILTER_EFFORT if expression else EXACT_SET)
+            for at, part in enumerate(self._parts):
+                if size := self._sizes[at][group]:
+                    how = ("TRUTH",) if size <= small else walk
+                    calls[at, group] = part.slot, ("VSIM", part.sets[group], *scan, *how)
         return calls
 
     def _count(self, depth: int) -> int:
@@ -83,7 +81,7 @@ class Fanout:
         scans = {
             place: (slot, (*(word for word in command if word != "NOTHREAD"), "TRUTH"))
             for place, (slot, command) in calls.items()
-            if replies[place] is not None and len(replies[place]) < 2 * count and "TRUTH" not in command
+            if replies[place] is not None and len(replies[place]) < 2 * count and command[-1] != "TRUTH"
         }
         if scans:
             scanned = zip(scans, self._ask(list(scans.values()), self._last_search, True), strict=True)

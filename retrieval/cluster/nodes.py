@@ -97,25 +97,20 @@ class Nodes:
         A replica stands in for a silent primary. `slow` commands may take until the deadline.
         """
         replies: list[Any] = [None] * len(calls)
-        failures: dict[int, Exception | None] = dict.fromkeys(range(len(calls)))
-        routes: dict[int, _Route] = {}
-        whole = True
-        while failures:
-            wanted = {
-                at: (error and _redirect(error, routes[at])) or self._answering(calls[at][0])
-                for at, error in failures.items()
-            }
+        answering = {slot: self._answering(slot) for slot in {slot for slot, _ in calls}}
+        wanted, whole = {at: answering[slot] for at, (slot, _) in enumerate(calls)}, True
+        while wanted:
             routes = {at: route for at, route in wanted.items() if route}
-            whole &= len(routes) == len(wanted) and all(route.mode != "READONLY" for route in routes.values())
+            whole &= all(route and route.mode != "READONLY" for route in set(wanted.values()))
             until = deadline if slow else min(deadline, time.monotonic() + timeout * PATIENCE)
             failed = self._round(calls, routes, replies, timeout * PATIENCE, until, None, blame=not slow)
             again = self.topology.clustered and time.monotonic() < deadline
-            failures = {
-                at: error
+            wanted = {
+                at: _redirect(error, routes[at]) or self._answering(calls[at][0])
                 for at, error in failed.items()
                 if again and isinstance(error, (AskError, TryAgainError, *_LOST))
             }
-            whole &= len(failures) == len(failed)
+            whole &= len(wanted) == len(failed)
         return replies, whole
 
     def _answering(self, slot: int) -> _Route | None:

@@ -17,7 +17,7 @@ from retrieval.keys import Rows
 from retrieval.tones import Tones
 
 Kinds = dict[str, int]  # for each attribute, which of these it holds
-NUMBERS, LISTS = 1, 2
+NUMBERS, LISTS, GAPS = 1, 2, 4  # a gap is an item with no value
 # A record is this, the vector, the id and the document. Records sort as bytes into input order.
 _HEAD = struct.Struct(">qqHB")  # place in the input, key, length of the id, group
 

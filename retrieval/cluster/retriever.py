@@ -18,9 +18,13 @@ from retrieval.errors import InputError, Unavailable, UnknownItem
 from retrieval.filters import Condition
 from retrieval.keys import ABSENT, Keys, Rows, key_of
 from retrieval.search import Candidates, Search
-from retrieval.sift import SPARE, Sieve, _admit, cap_arrays, same_as
+from retrieval.sift import SPARE, Sieve, admit, cap_arrays, same_as
 
 MARGIN = 1.125  # on the depth, for neighbours that 8-bit vectors put slightly too far down
+WIDEN_ABOVE, WIDEN_BY = (
+    0.15,
+    1.5,
+)  # where this share is eligible, a wider search is cheaper than a filtered one
 CHANGES_AT_ONCE = 500
 SCAN_ITEMS = 2_000
 Shortlists = dict[int, tuple[list[bytes], bool]]
@@ -78,10 +82,17 @@ class ClusterRetriever:
         depth = first_depth(search.k)
         shortlists = fanout.nearest(vector.tobytes(), depth, dict.fromkeys(range(len(search.groups)), ""))
         found = self._sift(sieve, fanout, shortlists, focal)
+        if sieve.short and sieve.share >= WIDEN_ABOVE:
+            depth = int(depth * WIDEN_BY / sieve.share + min(len(search.excluded), search.k))
+            shortlists |= fanout.nearest(vector.tobytes(), depth, dict.fromkeys(_short_groups(sieve), ""))
+            found = self._sift(sieve, fanout, shortlists, focal)
+        depth, tried = depth + min(len(search.excluded), 500), dict.fromkeys(shortlists, "")
         while sieve.short and not fanout.expired:
-            depth = 2 * depth if depth > len(search.excluded) else depth + min(len(search.excluded), 500)
-            more = found.more
-            shortlists |= fanout.nearest(vector.tobytes(), depth, self._filters(sieve, found))
+            filters, more = self._filters(sieve, found), found.more
+            if filters.items() <= tried.items():  # a tighter filter gets further by itself
+                depth *= 2
+            tried |= filters
+            shortlists |= fanout.nearest(vector.tobytes(), depth, filters)
             found = self._sift(sieve, fanout, shortlists, focal)
             found.more |= more
         found.degraded = fanout.degraded or bool(sieve.short)
@@ -106,18 +117,17 @@ class ClusterRetriever:
         """An expression for each short group: the filter, less what the caps can no longer admit."""
         caps, groups = sieve.search.caps, len(sieve.search.groups)
         values, limits = cap_arrays(found.catalog, caps, found.rows)
-        overall, in_group = _admit(found.groups, values, limits, groups, len(found.rows))
+        overall, in_group = admit(found.groups, values, limits, groups, len(found.rows))
 
         def used_up(taken: Rows) -> str:
-            tallies = (np.unique(of_cap[taken], return_counts=True) for of_cap in values)
-            return has_any(
-                (name, key)
-                for (name, limit), (keys, counts) in zip(caps, tallies, strict=True)
-                for key in keys[(counts >= limit) & (keys != 0)].tolist()
-            )
+            terms = []
+            for (name, limit), of_cap in zip(caps, values, strict=True):
+                keys, counts = np.unique(of_cap[taken], return_counts=True)
+                terms.append(has_any(name, keys[(counts >= limit) & (keys != 0)].tolist(), self._kinds))
+            return f"({' or '.join(terms)})"
 
         filters, shared = {}, clauses(sieve.filter, self._kinds)
-        for group in (group for group in range(groups) if sieve.short >> group & 1):
+        for group in _short_groups(sieve):
             members = np.flatnonzero(in_group & (found.groups == group))
             blocked = [f"(not ({used_up(np.flatnonzero(overall))} and {used_up(members)}))"] if caps else []
             filters[group] = " and ".join(shared + blocked)
@@ -128,7 +138,7 @@ class ClusterRetriever:
         catalog, rows = self._catalog([]), np.empty(0, np.int64)
         for name in list(self._kinds)[:1]:
             catalog.passing((Condition(name, any_of=b"", low=0.0),), rows)
-        _admit(catalog.groups.array, *cap_arrays(catalog, (), rows), 1, 0)
+        admit(catalog.groups.array, *cap_arrays(catalog, (), rows), 1, 0)
 
     def _records(self, fanout: Fanout, item_ids: list[str]) -> list[bytes | None]:
         fanout.fetch(elements := [element_of(key_of(item_id)) for item_id in item_ids])
@@ -190,6 +200,10 @@ class ClusterRetriever:
         if through > after:
             apply_to(self._nodes, self._parts, self._catalog, [], after, through)
         self.refresh()
+
+
+def _short_groups(sieve: Sieve) -> list[int]:
+    return [group for group in range(len(sieve.search.groups)) if sieve.short >> group & 1]
 
 
 def first_depth(k: int) -> int:

@@ -1,11 +1,13 @@
 """Which node of a cluster holds which slots, as the cluster itself reports it."""
 
 import binascii
+import os
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import count
+from weakref import WeakSet
 
 import redis
 
@@ -59,9 +61,15 @@ class Topology:
         self.excused: set[Address] = set()  # replicas that are stopped or still copying, so not waited for
         self.shards: list[Shard] = []
         self._adopt([Shard(links.seed, [], [range(SLOTS)])])
-        self._wake, self._closed = threading.Event(), False
+        self._closed = False
         if clustered:
             self._look(links.seed)
+        self._start()
+        _open.add(self)
+
+    def _start(self) -> None:
+        self._wake = threading.Event()
+        if self.clustered:
             threading.Thread(target=self._watch, name="cluster-watch", daemon=True).start()
 
     def _adopt(self, shards: list[Shard]) -> None:
@@ -122,5 +130,17 @@ class Topology:
         return None
 
     def close(self) -> None:
+        _open.discard(self)
         self._closed = True
         self._wake.set()
+
+
+def _after_fork() -> None:
+    """A child has none of its parent's threads, and must not read its parent's sockets."""
+    for topology in _open:
+        topology._links.close()  # redis-py shuts a socket down only in the process that opened it
+        topology._start()
+
+
+_open: WeakSet[Topology] = WeakSet()
+os.register_at_fork(after_in_child=_after_fork)

@@ -5,6 +5,7 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
+from retrieval.catalog import Item
 from retrieval.cluster.layout import Manifest
 from retrieval.cluster.loading import load
 from retrieval.cluster.registry import JOB_TIMEOUT, Registry
@@ -67,7 +68,7 @@ def _load_and_publish(
         refuse_if_cut_short(_share_lost(store, last, retriever))
 
     changed = list({change.item_id for change in journals.pending_changes(store, release)})
-    in_file = {}
+    in_file: dict[str, Item] = {}
     for start in range(0, len(changed), SAMPLE):
         in_file |= retriever.items(changed[start : start + SAMPLE])
     release, live = settle_live_changes(store, retriever, in_file.get, release, prefer_file)

@@ -12,6 +12,3 @@ def open_redis(url: str, timeout: float) -> ServerStore:
     except BaseException:
         nodes.close()
         raise
-
-
-RedisStore = open_redis  # the name that open_store calls
