@@ -12,7 +12,7 @@ from service.jobs.evaluate import sample_ids
 from service.jobs.gaps import Gaps, busiest_ids, supply_gaps
 
 router = APIRouter(prefix="/catalog", tags=["Catalog"])
-SAMPLED_AT_ONCE = 65_536
+SAMPLED_AT_ONCE = 32_768
 
 
 class LiveGaps(Gaps):
@@ -30,14 +30,16 @@ async def find_gaps(
 ) -> LiveGaps:
     """Categories and items for which no relevant item of some tone exists, ordered by traffic.
 
-    It checks the `sample` busiest items and as many at random. `complete` is false if 20 seconds were too few.
+    It checks the `sample` busiest items and as many at random. `complete` is false if time ran out.
     """
     engine = worker.engine
 
     def find(turns: Turns) -> LiveGaps:
         focal_ids = busiest_ids(engine, sample)
         if engine.retriever.size:
-            paced = cast(Retriever, SimpleNamespace(scan=lambda: turns.scan(SAMPLED_AT_ONCE)))
+            # A remote catalog can be too slow to scan, and the busiest items still need their time.
+            parts = turns.over(turns.scan(SAMPLED_AT_ONCE), seconds=5)
+            paced = cast(Retriever, SimpleNamespace(scan=lambda: parts))
             focal_ids += sample_ids(paced, sample)
         gaps = supply_gaps(engine, turns.over(dict.fromkeys(focal_ids)), group_by, limit)
         return LiveGaps(**gaps, complete=not turns.cut_short)

@@ -105,7 +105,8 @@ def _most_shown(exposure: Exposure) -> tuple[Keys, Floats]:
 
 def _without_label(catalog: Catalog, rows: Rows) -> Rows:
     rows = rows[catalog.groups.array[rows] == catalog.tones.unlabelled]
-    return rows.compress([document.startswith("[null") for document in documents(catalog, rows)])
+    waiting: Rows = rows.compress([document.startswith("[null") for document in documents(catalog, rows)])
+    return waiting
 
 
 def _labelled_live(store: Store) -> Keys:

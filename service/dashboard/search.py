@@ -1,6 +1,7 @@
 """Finds items by the words in their id and attributes. It keeps no index, so it is never out of date."""
 
 import re
+from itertools import islice
 
 import msgspec
 import numpy as np
@@ -9,6 +10,7 @@ from retrieval.keys import keys_of
 from service.dashboard.cards import Card, card_of, documents
 from service.dashboard.turns import Turns
 
+SLICES_AFTER_AN_ID = 25  # who gave an exact id should not wait for a search of everything
 CONSIDERED = 200  # matches, among which those with the words in their title come first
 
 
@@ -19,7 +21,7 @@ def search(turns: Turns, text: str, limit: int) -> list[Card]:
     words = sorted(dict.fromkeys(text.casefold().split()), key=len, reverse=True)
     stored = [msgspec.json.encode(word).decode()[1:-1] for word in words]
     patterns = [_pattern(word) for word in stored]
-    for catalog, rows in turns.scan():
+    for catalog, rows in islice(turns.scan(), SLICES_AFTER_AN_ID if found else None):
         ids, described = catalog.ids.texts(rows), documents(catalog, rows)
         everything = "".join(ids + described).casefold()
         if not all(

@@ -8,6 +8,7 @@ import asyncio
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from math import inf
 from time import monotonic
 from typing import TypeVar
 
@@ -33,12 +34,13 @@ class Turns:
         self._loop, self._deadline = asyncio.get_running_loop(), monotonic() + seconds
         self._over, self._since = threading.Event(), 0.0
 
-    def over(self, things: Iterable[Thing]) -> Iterator[Thing]:
-        """The same things, with pauses between them, until time runs out."""
+    def over(self, things: Iterable[Thing], seconds: float = inf) -> Iterator[Thing]:
+        """The same things, with pauses between them, until the job's time or `seconds` run out."""
+        deadline = min(self._deadline, monotonic() + seconds)
         for thing in things:
             yield thing
             now = monotonic()
-            if now > self._deadline:
+            if now > deadline:
                 self.cut_short = True
                 return
             if now - self._since > TURN_SECONDS:

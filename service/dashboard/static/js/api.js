@@ -8,7 +8,7 @@ async function call(method, path, query = {}, body = undefined) {
   const kind = method === "PATCH" ? "admin" : "read";
   const url = address(path);
   url.search = new URLSearchParams(Object.entries(query).filter(([, value]) => value != null));
-  for (let refused = null; ; ) {
+  for (let refused = null; ;) {
     const key = await keyFor(kind, refused);
     const headers = { "Content-Type": "application/json", ...(key !== null && { Authorization: `Bearer ${key}` }) };
     const answer = await fetch(url, { method, headers, body: JSON.stringify(body) }).catch(() => {

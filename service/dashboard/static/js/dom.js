@@ -41,14 +41,33 @@ export const tile = (name, value, detail) =>
 /** `choices` are values, or pairs of a value and its words. */
 export function select(choices, chosen, attributes = {}) {
   const pairs = choices.map((choice) => (Array.isArray(choice) ? choice : [choice, choice]));
-  return h("select", attributes, pairs.map(([value, words]) => h("option", { value, selected: value === chosen }, words)));
+  return h(
+    "select",
+    attributes,
+    pairs.map(([value, words]) => h("option", { value, selected: value === chosen }, words)),
+  );
 }
 
 /** The first cell of each row is its header. */
 export function table(columns, rows, kind = "figures") {
   const line = ([first, ...rest]) =>
-    h("tr", {}, h("th", { scope: "row" }, first), rest.map((cell) => h("td", {}, cell)));
-  const head = columns && h("thead", {}, h("tr", {}, columns.map((name) => h("th", { scope: "col" }, name))));
+    h(
+      "tr",
+      {},
+      h("th", { scope: "row" }, first),
+      rest.map((cell) => h("td", {}, cell)),
+    );
+  const head =
+    columns &&
+    h(
+      "thead",
+      {},
+      h(
+        "tr",
+        {},
+        columns.map((name) => h("th", { scope: "col" }, name)),
+      ),
+    );
   return h("div", { class: "scroll" }, h("table", { class: kind }, head, h("tbody", {}, rows.map(line))));
 }
 

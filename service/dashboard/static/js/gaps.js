@@ -1,11 +1,17 @@
 // Supply gaps: where the catalog has no relevant item of some tone.
 import { get, lookUp } from "./api.js";
 import { empty, field, h, heading, note, panel, select, table, tile } from "./dom.js";
-import { counted, percent, whole, words } from "./format.js";
+import { counted, percent, sum, whole, words } from "./format.js";
 import { compareLink, isDescriptive, itemLine } from "./items.js";
 import { itemTone, toneChip } from "./tones.js";
 
 const chips = (some) => h("span", { class: "chips" }, some);
+
+function scarcest({ categories }, { tones }) {
+  const lacking = (tone) => sum(categories.map(({ missing }) => missing[tone] ?? 0));
+  const tone = tones.reduce((most, other) => (lacking(other) > lacking(most) ? other : most));
+  return tile("Most often missing", toneChip(tone), `for ${counted(lacking(tone), "item")} of the groups below`);
+}
 
 function groups({ grouped_by: grouping, categories }) {
   const row = (group) => [
@@ -17,7 +23,7 @@ function groups({ grouped_by: grouping, categories }) {
     ],
     whole(group.traffic_with_gap),
   ];
-  const columns = [words(grouping ?? "group"), "Tones to source", "Items with a gap", "Requests"];
+  const columns = [words(grouping ?? "group"), "Tones to source", "With a gap", "Requests"];
   return panel("What to source", "The most requested first", table(columns, categories.map(row), "gaps"));
 }
 
@@ -38,19 +44,27 @@ export async function gaps({ catalog, query }) {
   const names = catalog.attributes.filter(isDescriptive).map((name) => [name, words(name)]);
   const onchange = ({ target }) => (location.hash = `#/gaps?${new URLSearchParams({ by: target.value })}`);
   const grouping = select([...(found.grouped_by ? [] : [["", "Nothing"]]), ...names], found.grouped_by, { onchange });
-  const about = "Items for which the catalog has nothing relevant in some tone. Sourcing can mend that; ranking cannot.";
+  const about =
+    "Items for which the catalog has nothing relevant in some tone. Sourcing can mend that; ranking cannot.";
   const none = found.checked
     ? empty("No gaps", note("Every item that was checked has a relevant item of every tone."))
     : empty("Nothing to check", note("No item here has a tone yet. Give some in Label."));
   return [
     heading("Supply gaps", about, names.length > 0 && field("Group by", grouping)),
-    !found.complete && h("p", { class: "notice" }, "The service is busy, so fewer items than usual were checked."),
+    !found.complete && h("p", { class: "notice" }, "Time ran out, so only part of the catalog was checked."),
     h(
       "dl",
       { class: "tiles" },
       tile("Items checked", whole(found.checked), `the busiest and a sample, of ${whole(catalog.items)}`),
-      tile("With a gap", percent(found.items_with_gap / (found.checked || 1), 1), counted(found.items_with_gap, "item")),
+      tile(
+        "With a gap",
+        percent(found.items_with_gap / (found.checked || 1), 1),
+        counted(found.items_with_gap, "item"),
+      ),
+      found.items_with_gap > 0 && scarcest(found, catalog),
     ),
-    found.items_with_gap ? [groups(found), focalItems(found, items)] : h("div", { class: "panel" }, none),
+    found.items_with_gap
+      ? h("div", { class: "halves" }, groups(found), focalItems(found, items))
+      : h("div", { class: "panel" }, none),
   ];
 }

@@ -75,7 +75,12 @@ export async function label({ catalog, signal }) {
     ["u", "Undo", undo],
   ];
   const buttons = actions.map(([key, name, step]) =>
-    h("button", { "aria-keyshortcuts": key, onclick: () => run(step) }, name, h("kbd", { "aria-hidden": "true" }, key.toUpperCase())),
+    h(
+      "button",
+      { "aria-keyshortcuts": key, onclick: () => run(step) },
+      name,
+      h("kbd", { "aria-hidden": "true" }, key.toUpperCase()),
+    ),
   );
 
   function onkeydown(event) {
@@ -94,28 +99,51 @@ export async function label({ catalog, signal }) {
     const about = item && h("div", {}, h("h2", {}, item.title), note(times(item)), attributeTable(item));
     fill(stage, item ? [picture(item, 800), about] : finished).dataset.id = item?.id ?? "";
     buttons.forEach((button, at) => (button.disabled = actions[at][2] === undo ? !done.length : !item));
-    const lines = (some, none) => (some.length ? h("ul", { class: "lines" }, some.map((one) => h("li", {}, one))) : note(none));
-    fill(next, lines(queue.slice(1, 1 + LISTED).map((one) => itemLine(one, times(one))), "Nothing."));
+    const lines = (some, none) =>
+      some.length
+        ? h(
+            "ul",
+            { class: "lines" },
+            some.map((one) => h("li", {}, one)),
+          )
+        : note(none);
+    fill(
+      next,
+      lines(
+        queue.slice(1, 1 + LISTED).map((one) => itemLine(one, times(one))),
+        "Nothing.",
+      ),
+    );
     const labelled = ({ item: one, tone }) => {
       const known = catalog.tones.includes(tone) ? tone : null;
       return itemLine({ ...one, skin_tone: known, skin_tone_label: tone }, toneChip(known, outcome(tone)));
     };
     fill(recent, lines(done.slice(-LISTED).reverse().map(labelled), "Nothing yet."));
-    fill(status, `${whole(done.length - skipped())} labelled here · ${complete ? "" : "at least "}${whole(left)} to go`);
+    fill(
+      status,
+      `${whole(done.length - skipped())} labelled here · ${complete ? "" : "at least "}${whole(left)} to go`,
+    );
   }
 
   await refill();
   draw();
   addEventListener("keydown", onkeydown, { signal });
   const exporter = (format, name) => h("button", { onclick: () => run(() => download(format)) }, `Export ${name}`);
-  const about = "Choose the range of the skin that the picture shows. A label takes effect at once, and survives rebuilds.";
+  const about =
+    "Choose the range of the skin that the picture shows. A label takes effect at once, and survives rebuilds.";
   return [
     heading("Label", about, exporter("csv", "CSV"), exporter("jsonl", "JSON Lines")),
     failure,
     h(
       "div",
       { class: "labelling" },
-      h("section", { class: "panel", "aria-label": "Item to label" }, stage, h("div", { class: "answers" }, buttons), status),
+      h(
+        "section",
+        { class: "panel", "aria-label": "Item to label" },
+        stage,
+        h("div", { class: "answers" }, buttons),
+        status,
+      ),
       h("div", {}, panel("Next", null, next), panel("Just done", null, recent)),
     ),
   ];

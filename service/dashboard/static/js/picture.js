@@ -10,7 +10,8 @@ export function picture(item, side = 320) {
   const { image_url: url, image_path: path } = item.attributes;
   const sources = [];
   if (/^(https?:\/\/|\/\/|data:image\/)/i.test(url ?? "")) sources.push([url, async () => url]);
-  if (path) sources.push([path, async () => URL.createObjectURL(await getFile("catalog/picture", { id: item.id, side }))]);
+  if (path)
+    sources.push([path, async () => URL.createObjectURL(await getFile("catalog/picture", { id: item.id, side }))]);
 
   async function tryNext() {
     const [name, source] = sources.find(([name]) => !refused.has(name)) ?? [];
@@ -19,7 +20,7 @@ export function picture(item, side = 320) {
     const src = await source().catch((error) => void (error.status === 404 ? onerror() : fill(frame, standIn(item))));
     if (!src) return;
     const onload = () => URL.revokeObjectURL(src);
-    fill(frame, h("img", { alt: "", referrerpolicy: "no-referrer", src, onload, onerror }));
+    fill(frame, h("img", { alt: "", loading: "lazy", referrerpolicy: "no-referrer", src, onload, onerror }));
   }
   tryNext();
   return frame;

@@ -5,7 +5,8 @@ import { h, problem } from "./dom.js";
 const name = new URLSearchParams(location.search).get("name") ?? "";
 try {
   const src = URL.createObjectURL(await getFile("experiments/report", { name }));
-  document.body.append(h("iframe", { sandbox: "", src, title: `Report on ${name}` }));
+  // With no origin, its links to its own sections would be refused.
+  document.body.append(h("iframe", { sandbox: "allow-same-origin", src, title: `Report on ${name}` }));
 } catch (error) {
   document.body.append(h("main", {}, problem(error)));
 }

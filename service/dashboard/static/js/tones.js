@@ -2,7 +2,12 @@
 import { h } from "./dom.js";
 import { words } from "./format.js";
 
-const RAMP = [[243, 214, 190], [214, 161, 118], [160, 106, 66], [94, 59, 39]];
+const RAMP = [
+  [243, 214, 190],
+  [214, 161, 118],
+  [160, 106, 66],
+  [94, 59, 39],
+];
 const NO_TONE = "#c9ced6";
 let names = [];
 

@@ -53,9 +53,19 @@ export function filters(state, catalog, seen, changed) {
   const names = catalog.attributes.filter(isDescriptive);
   const rules = h("ul", { class: "rules" });
   const suggestions = h("datalist", { id: "values" });
-  const attribute = select(names.map((name) => [name, words(name)]), null, { "aria-label": "Attribute" });
+  const attribute = select(
+    names.map((name) => [name, words(name)]),
+    null,
+    { "aria-label": "Attribute" },
+  );
   const operator = select(Object.entries(OPERATORS), null, { "aria-label": "Condition", onchange: adapt });
-  const value = h("input", { "aria-label": "Value", placeholder: "Value", list: "values", required: true, onfocus: suggest });
+  const value = h("input", {
+    "aria-label": "Value",
+    placeholder: "Value",
+    list: "values",
+    required: true,
+    onfocus: suggest,
+  });
 
   function adapt() {
     value.disabled = operator.value === "differs";
@@ -64,7 +74,10 @@ export function filters(state, catalog, seen, changed) {
 
   function suggest() {
     const values = operator.value === "cap" ? [] : seen().flatMap((item) => item.attributes[attribute.value] ?? []);
-    fill(suggestions, [...new Set(values)].sort().map((text) => h("option", { value: String(text) })));
+    fill(
+      suggestions,
+      [...new Set(values)].sort().map((text) => h("option", { value: String(text) })),
+    );
   }
 
   function list() {
@@ -74,7 +87,12 @@ export function filters(state, catalog, seen, changed) {
         set(state.rules.filter((other) => other !== rule));
         attribute.focus();
       };
-      return h("li", {}, text, h("button", { type: "button", class: "quiet", "aria-label": `Remove: ${text}`, onclick }, "✕"));
+      return h(
+        "li",
+        {},
+        text,
+        h("button", { type: "button", class: "quiet", "aria-label": `Remove: ${text}`, onclick }, "✕"),
+      );
     };
     fill(rules, state.rules.map(entry));
   }
@@ -92,6 +110,14 @@ export function filters(state, catalog, seen, changed) {
   }
 
   list();
-  const form = h("form", { class: "filter", onsubmit }, attribute, operator, value, h("button", {}, "Add"), suggestions);
+  const form = h(
+    "form",
+    { class: "filter", onsubmit },
+    attribute,
+    operator,
+    value,
+    h("button", {}, "Add"),
+    suggestions,
+  );
   return h("fieldset", { hidden: !names.length && !state.rules.length }, h("legend", {}, "Filters"), rules, form);
 }

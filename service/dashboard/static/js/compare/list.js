@@ -11,9 +11,14 @@ export const meanRelevance = ({ items }) => sum(items.map((entry) => entry.expla
 export function list(title, about, answer, page, baseline = null) {
   const { catalog, items } = page;
   const entries = answer.items;
-  const counts = [...catalog.tones, null].map((tone) => [tone, entries.filter((entry) => entry.skin_tone === tone).length]);
+  const counts = [...catalog.tones, null].map((tone) => [
+    tone,
+    entries.filter((entry) => entry.skin_tone === tone).length,
+  ]);
   const covered = counts.filter(([tone, count]) => tone && count).length;
-  const missing = Object.entries(answer.missing_tones).filter(([, why]) => why !== "not_requested");
+  const reasons = Object.entries(answer.missing_tones).filter(([, why]) => why !== "not_requested");
+  const toneless = entries.length > 0 && !covered && reasons.every(([, why]) => why === "no_eligible_item");
+  const missing = toneless ? [] : reasons;
   const before = baseline && new Set(baseline.items.map((entry) => entry.id));
   const isLifted = (entry) => Boolean(before) && !before.has(entry.id);
   const arrow = h("span", { class: "lifted" }, "↑");
@@ -25,10 +30,20 @@ export function list(title, about, answer, page, baseline = null) {
     return h(
       "li",
       { class: "card", "data-id": item.id },
-      h("a", { href: page.link(item.id), title: item.title }, page.picture(item, title), h("span", { class: "title" }, item.title)),
+      h(
+        "a",
+        { href: page.link(item.id), title: item.title },
+        page.picture(item, title),
+        h("span", { class: "title" }, item.title),
+      ),
       itemTone(item),
       isLifted(entry) && h("span", { class: "lifted", role: "img", "aria-label": "Not in the utility list" }, "↑"),
-      h("button", { class: "why", "aria-label": `Why is ${item.title} at position ${at + 1}?`, onclick }, at + 1, h("span", {}, "Why?")),
+      h(
+        "button",
+        { class: "why", "aria-label": `Why is ${item.title} at position ${at + 1}?`, onclick },
+        at + 1,
+        h("span", {}, "Why?"),
+      ),
     );
   }
 
@@ -42,11 +57,18 @@ export function list(title, about, answer, page, baseline = null) {
       h(
         "div",
         { class: "scores" },
-        h("span", { class: `badge ${covered === catalog.tones.length ? "good" : ""}` }, `${covered} of ${catalog.tones.length} tones`),
+        h(
+          "span",
+          { class: `badge ${covered === catalog.tones.length ? "good" : ""}` },
+          `${covered} of ${catalog.tones.length} tones`,
+        ),
         entries.length > 0 && note(`Relevance ${decimal(meanRelevance(answer))}`),
       ),
     ),
-    toneBar(counts.filter(([tone, count]) => tone || count), String),
+    toneBar(
+      counts.filter(([tone, count]) => tone || count),
+      String,
+    ),
     entries.length
       ? h("ol", { class: "cards" }, entries.map(card))
       : empty("No item is eligible", note("Remove a filter, or choose more tones.")),
@@ -54,6 +76,13 @@ export function list(title, about, answer, page, baseline = null) {
       "ul",
       { class: "missing" },
       missing.map(([tone, why]) => h("li", {}, toneChip(tone), ` is missing: ${WHY_MISSING[why] ?? why}.`)),
+      toneless &&
+        h(
+          "li",
+          {},
+          "No eligible item has a tone, so there is nothing to spread. ",
+          h("a", { href: "#/label" }, "Label some"),
+        ),
       entries.some(isLifted) && h("li", {}, arrow, " Lifted into the list. Press an item's number to see why."),
     ),
   );

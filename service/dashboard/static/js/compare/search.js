@@ -12,7 +12,12 @@ export function searchBox(catalog, choose, signal) {
   const find = newest((q) => get("catalog/items", { q, limit: 30, seed: anySeed() }));
   const options = h("ul", { id: "found", role: "listbox", "aria-label": "Items", tabindex: -1 });
   const status = h("p", { class: "note", role: "status" });
-  const popup = h("div", { class: "popup", hidden: true, onmousedown: (event) => event.preventDefault() }, options, status);
+  const popup = h(
+    "div",
+    { class: "popup", hidden: true, onmousedown: (event) => event.preventDefault() },
+    options,
+    status,
+  );
   const input = h("input", {
     type: "search",
     role: "combobox",
@@ -23,7 +28,7 @@ export function searchBox(catalog, choose, signal) {
     "aria-keyshortcuts": "/",
     autocomplete: "off",
     maxlength: 256,
-    placeholder: `Search ${whole(catalog.items)} items by title, attribute or id`,
+    placeholder: `Search ${whole(catalog.items)} items by word or id`,
     oninput: debounced(() => askedFor !== input.value && search(), 150),
     onclick: search,
     onblur: () => open(false),
@@ -58,7 +63,11 @@ export function searchBox(catalog, choose, signal) {
       fill(status, error.message);
     }
     const option = (item, at) =>
-      h("li", { id: `found-${at}`, role: "option", onclick: () => pick(item) }, itemLine(item, itemTone(item), item.id));
+      h(
+        "li",
+        { id: `found-${at}`, role: "option", onclick: () => pick(item) },
+        itemLine(item, itemTone(item), item.id),
+      );
     fill(options, found.map(option));
     open(document.activeElement === input);
     activate(0);

@@ -23,7 +23,7 @@ export function readState(query, catalog) {
     diversity: number("diversity", 0, 1),
     k: Math.round(number("k", 1, 500)),
     tones: query.getAll("tone").filter((tone) => catalog.tones.includes(tone)),
-    rules: rules.filter((rule) => rule && Object.hasOwn(OPERATORS, rule[1])),
+    rules: rules.filter((rule) => rule && Object.hasOwn(OPERATORS, rule[1])).reduce(withRule, []),
   };
 }
 
@@ -44,7 +44,7 @@ export function requestOf({ item, policy, diversity, k, tones, rules }) {
     const number = Number.isFinite(Number(value)) ? Number(value) : value;
     if (operator === "differs") (body.exclude_same ??= []).push(attribute);
     else if (operator === "cap") table("max_per")[attribute] = number;
-    else if (operator === "is") (table("filters")[attribute] ??= []).push?.(value);
+    else if (operator === "is") (table("filters")[attribute] ??= []).push(value);
     else if (operator === "not") ((table("filters")[attribute] ??= {}).not ??= []).push(value);
     else (table("filters")[attribute] ??= {})[operator] = number;
   }

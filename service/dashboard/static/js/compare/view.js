@@ -61,7 +61,13 @@ export async function compare({ catalog, query, signal }) {
       fill(
         lists,
         list("By utility", "The nearest items, best first", utility, page),
-        list("Diversified", diversified.policy === "utility" ? "Outside the ranking trigger" : about, diversified, page, utility),
+        list(
+          "Diversified",
+          diversified.policy === "utility" ? "Outside the ranking trigger" : about,
+          diversified,
+          page,
+          utility,
+        ),
       );
       fill(summary, `The diversified list has ${lists.lastChild.querySelector(".badge").textContent}. ${about}.`);
     } catch (error) {

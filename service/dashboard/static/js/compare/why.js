@@ -41,7 +41,13 @@ export function explain(entry, item, list, floor, diversified) {
   dialog(
     `Why it is at position ${position}`,
     itemLine(item, itemTone(item)),
-    h("p", {}, passedOver ? `It ranks ${rank} by utility; a cap ruled out items above it.` : reason(entry, position, list, floor)),
+    h(
+      "p",
+      {},
+      passedOver
+        ? `It ranks ${rank} by utility; a cap ruled out items above it.`
+        : reason(entry, position, list, floor),
+    ),
     table(null, figures),
     note("Relevance is 0 for an item picked at random, and 1 for a typical good match."),
     h("details", {}, h("summary", {}, "Attributes"), attributeTable(item)),

@@ -15,7 +15,12 @@ export function lineChart({ description, across, tick, series }) {
     marked && points.slice(-1).map(([a, b]) => svg("circle", { class: `mark ${kind}`, cx: x(a), cy: y(b), r: 3.5 })),
   ];
   const key = ({ kind, name }) =>
-    h("li", {}, svg("svg", { viewBox: "0 0 24 8", width: 24 }, svg("path", { class: `series ${kind}`, d: "M1 4H23" })), name);
+    h(
+      "li",
+      {},
+      svg("svg", { viewBox: "0 0 24 8", width: 24 }, svg("path", { class: `series ${kind}`, d: "M1 4H23" })),
+      name,
+    );
   return h(
     "figure",
     { class: "chart" },

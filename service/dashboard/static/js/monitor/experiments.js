@@ -6,7 +6,12 @@ import { percent } from "../format.js";
 const SENTENCES_SHOWN = 3;
 
 function report({ name, written_at: written, verdict, simulated, has_page: hasPage }) {
-  const sentences = (some) => h("ul", { class: "verdict" }, some.map((sentence) => h("li", {}, sentence)));
+  const sentences = (some) =>
+    h(
+      "ul",
+      { class: "verdict" },
+      some.map((sentence) => h("li", {}, sentence)),
+    );
   const rest = verdict.slice(SENTENCES_SHOWN);
   return h(
     "div",
@@ -53,13 +58,24 @@ function experiment(one, refresh) {
     h(
       "div",
       { class: "spread" },
-      h("h3", {}, one.name, " ", h("span", { class: `badge ${one.running ? "good" : ""}` }, one.running ? "Running" : "Stopped")),
+      h(
+        "h3",
+        {},
+        one.name,
+        " ",
+        h("span", { class: `badge ${one.running ? "good" : ""}` }, one.running ? "Running" : "Stopped"),
+      ),
       h("button", { onclick: () => confirmSwitch(one, refresh) }, one.running ? "Stop" : "Resume"),
     ),
     note(`${+(one.traffic * 100).toPrecision(3)}% of users${trigger}. Arms: ${arms}.`),
     one.report
       ? report(one.report)
-      : h("p", {}, "No report yet. Write one with ", h("code", {}, `evenrank analyze LOG --out DATA/reports/${one.name}`)),
+      : h(
+          "p",
+          {},
+          "No report yet. Write one with ",
+          h("code", {}, `evenrank analyze LOG --out DATA/reports/${one.name}`),
+        ),
   );
 }
 
@@ -74,7 +90,10 @@ export function experimentsPanel() {
       ...answer.experiments.map((one) => experiment(one, refresh)),
       ...answer.other_reports.map((one) => h("article", {}, h("h3", {}, one.name), report(one))),
     ];
-    fill(content, articles.length ? articles : empty("No experiments", note("Add an [[experiments]] table to the settings file.")));
+    fill(
+      content,
+      articles.length ? articles : empty("No experiments", note("Add an [[experiments]] table to the settings file.")),
+    );
   }
   return [panel("Experiments", null, content), refresh];
 }

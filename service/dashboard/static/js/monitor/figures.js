@@ -17,9 +17,17 @@ export function tiles(history) {
   return h(
     "dl",
     { class: "tiles" },
-    tile("Div@k", lists ? percent(total(now, "lists_all_tones") / lists, 1) : "–", "of lists held every tone"),
-    tile("Lists served", whole(lists), rate >= 0 ? `${decimal(rate, rate < 100 ? 1 : 0)} a second now` : "since the start"),
-    tile("Latency", latency ? milliseconds(latency.p50_ms) : "–", latency ? `median; ${milliseconds(latency.p99_ms)} at p99` : "median"),
+    tile("Div@k", lists ? percent(total(now, "lists_all_tones") / lists, 1) : "–", "of all lists held every tone"),
+    tile(
+      "Lists served",
+      whole(lists),
+      rate >= 0 ? `${decimal(rate, rate < 100 ? 1 : 0)} a second now` : "since the start",
+    ),
+    tile(
+      "Latency",
+      latency ? milliseconds(latency.p50_ms) : "–",
+      latency ? `median; ${milliseconds(latency.p99_ms)} at p99` : "median",
+    ),
     tile("Gini", spread ? decimal(spread.gini) : "–", "of impressions; 0 is even"),
   );
 }
@@ -29,26 +37,36 @@ export function toneShares({ policies }) {
     h(
       "div",
       { class: "policy" },
-      h("div", { class: "spread" }, h("h3", {}, name), note(`Div@k ${percent(policy.div_at_k, 1)} · ${counted(policy.lists, "list")}`)),
+      h(
+        "div",
+        { class: "spread" },
+        h("h3", {}, name),
+        note(`Div@k ${percent(policy.div_at_k, 1)} · ${counted(policy.lists, "list")}`),
+      ),
       toneBar(Object.entries(policy.tone_shares), percent),
     );
   const rows = Object.entries(policies).map(row);
-  const none = empty("No lists served yet", note("Browsing here does not count. Run a request from Compare's “Copy as curl”."));
+  const none = empty(
+    "No lists served yet",
+    note("Browsing here does not count. Run a request from Compare's “Copy as curl”."),
+  );
   return panel("Tone shares", "Of the labelled items listed, for each policy", rows.length ? rows : none);
 }
 
 export function coverage(history) {
   const now = history.at(-1);
+  const span = [20, 60, 120].find((seconds) => seconds >= now.time - history[0].time) ?? HISTORY_SECONDS;
   const recent = (name) =>
     history.flatMap((stats, at) => {
       const gain = (figure) =>
-        (stats.policies[name]?.[figure] ?? 0) - (history[Math.max(0, at - SMOOTHED_OVER)].policies[name]?.[figure] ?? 0);
-      return gain("lists") > 0 ? [[1 - (now.time - stats.time) / HISTORY_SECONDS, gain("lists_all_tones") / gain("lists")]] : [];
+        (stats.policies[name]?.[figure] ?? 0) -
+        (history[Math.max(0, at - SMOOTHED_OVER)].policies[name]?.[figure] ?? 0);
+      return gain("lists") > 0 ? [[1 - (now.time - stats.time) / span, gain("lists_all_tones") / gain("lists")]] : [];
     });
   const chart = lineChart({
-    description: "Div@k of each policy over the last four minutes",
-    across: "Minutes ago",
-    tick: (share) => String(((1 - share) * HISTORY_SECONDS) / 60),
+    description: `Div@k of each policy over the last ${span} seconds`,
+    across: "Seconds ago",
+    tick: (share) => String((1 - share) * span),
     series: Object.keys(now.policies).map((name) => ({ name, kind: KINDS[name], points: recent(name), marked: true })),
   });
   return panel("Live Div@k", "Of the latest lists, while this page is open", chart);
@@ -64,15 +82,31 @@ export function lorenz({ concentration }) {
     description: `Lorenz curves. ${curves.map((curve) => curve.name).join(". ")}`,
     across: "Items, from least to most popular",
     tick: percent,
-    series: [...curves, { name: "Even", kind: "reference", points: [[0, 0], [1, 1]] }],
+    series: [
+      ...curves,
+      {
+        name: "Even",
+        kind: "reference",
+        points: [
+          [0, 0],
+          [1, 1],
+        ],
+      },
+    ],
   });
   return panel("Lorenz curve", "The share that goes to the least popular items", chart);
 }
 
 export function latency({ routes, stages }) {
-  const row = (name, times) => [name, whole(times.count), ...[times.mean_ms, times.p50_ms, times.p99_ms].map(milliseconds)];
+  const row = (name, times) => [
+    name,
+    whole(times.count),
+    ...[times.mean_ms, times.p50_ms, times.p99_ms].map(milliseconds),
+  ];
   const rows = [
-    ...Object.entries(routes).filter(([name]) => name !== "other").map(([name, times]) => row(name, times)),
+    ...Object.entries(routes)
+      .filter(([name]) => name !== "other")
+      .map(([name, times]) => row(name, times)),
     ...Object.entries(stages).map(([name, times]) => row(`Stage: ${name}`, times)),
   ];
   const content = rows.length ? table(["Of", "Count", "Mean", "p50", "p99"], rows) : empty("No requests yet");
@@ -84,8 +118,18 @@ export function inUse(stats, catalog) {
     ["Snapshot", stats.snapshot],
     ["Catalog", `${counted(stats.items, "item")} of ${counted(catalog.dimensions, "dimension")}`],
     ["Model", stats.model ?? "None trained yet"],
-    ["Default policy", `${catalog.defaults.policy}, diversity ${catalog.defaults.diversity}, k = ${catalog.defaults.k}`],
-    ["Store", h("span", { class: `badge ${stats.degraded ? "bad" : "good"}` }, stats.degraded ? "Down: lists are degraded" : "Up")],
+    [
+      "Default policy",
+      `${catalog.defaults.policy}, diversity ${catalog.defaults.diversity}, k = ${catalog.defaults.k}`,
+    ],
+    [
+      "Store",
+      h(
+        "span",
+        { class: `badge ${stats.degraded ? "bad" : "good"}` },
+        stats.degraded ? "Down: lists are degraded" : "Up",
+      ),
+    ],
     ["Degraded lists", whole(total(stats, "lists_degraded"))],
   ];
   return panel("In use", "On the replica that answered", table(null, facts, "facts"));

@@ -17,14 +17,25 @@ export async function monitor({ catalog, signal }) {
     fill(
       figures,
       tiles(history),
-      h("div", { class: "panels" }, toneShares(stats), coverage(history), lorenz(stats), latency(stats), inUse(stats, catalog)),
+      h(
+        "div",
+        { class: "panels" },
+        toneShares(stats),
+        coverage(history),
+        lorenz(stats),
+        latency(stats),
+        inUse(stats, catalog),
+      ),
     );
   }
 
   async function poll() {
     if (signal.aborted) return;
     if (!paused && !document.hidden) {
-      await refresh().then(() => fill(failure), (error) => fill(failure, problem(error)));
+      await refresh().then(
+        () => fill(failure),
+        (error) => fill(failure, problem(error)),
+      );
     }
     setTimeout(poll, EVERY_MS);
   }

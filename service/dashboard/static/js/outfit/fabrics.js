@@ -15,7 +15,10 @@ const PATTERNS = {
   stripes: (ink) => [5.5, band(0, 0, 5.5, 1.7, ink, 0.85)],
   dots: (ink) => [8, [dot(2, 2, 1.15, ink), dot(6, 6, 1.15, ink)]],
   checks: (ink) => [8, [band(0, 0, 8, 3.2, ink, 0.28), band(2.4, 0, 3.2, 8, ink, 0.28)]],
-  floral: (ink) => [15, [flower(3.7, 3.7, ink), flower(11.2, 11.2, ink), dot(11, 3.5, 0.6, ink), dot(3.5, 11, 0.6, ink)]],
+  floral: (ink) => [
+    15,
+    [flower(3.7, 3.7, ink), flower(11.2, 11.2, ink), dot(11, 3.5, 0.6, ink), dot(3.5, 11, 0.6, ink)],
+  ],
 };
 let made = 0;
 
@@ -26,6 +29,11 @@ export function fabric(pattern, color) {
   const ink = `oklch(from ${color} clamp(0.45, (0.86 - l) * 1000, 0.97) 0.015 h)`;
   const [side, marks] = PATTERNS[pattern](ink);
   const id = `fabric-${made++}`;
-  const tile = svg("pattern", { id, width: side, height: side, patternUnits: "userSpaceOnUse" }, band(-1, -1, 20, 20, color, 1), marks);
+  const tile = svg(
+    "pattern",
+    { id, width: side, height: side, patternUnits: "userSpaceOnUse" },
+    band(-1, -1, 20, 20, color, 1),
+    marks,
+  );
   return { tile, paint: pattern === "plain" ? color : `url(#${id})` };
 }

@@ -85,5 +85,12 @@ function hung(garment, paint) {
   const bar = line(worn ? "M-14 47L0 40.5L14 47" : "M-15 68H15M-9 68v4M9 68v4", "#b58c5f", 2.4);
   const sleeves = worn && pair(svg("g", {}, sleeve(ARM_DOWN, garment, paint)));
   const middle = 76 + (garment.lift ?? 0);
-  return svg("g", { transform: `translate(0 75) scale(1.15) translate(0 ${-middle})` }, hook, bar, sleeves, garment.body);
+  return svg(
+    "g",
+    { transform: `translate(0 75) scale(1.15) translate(0 ${-middle})` },
+    hook,
+    bar,
+    sleeves,
+    garment.body,
+  );
 }

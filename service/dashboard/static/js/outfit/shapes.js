@@ -6,7 +6,15 @@ export const EDGE = { stroke: "#1b212938", "stroke-width": 0.6, "stroke-linejoin
 export const shape = (d, fill, more = EDGE) => svg("path", { d, fill, ...more });
 
 export const line = (d, stroke, width, more = {}) =>
-  svg("path", { d, fill: "none", stroke, "stroke-width": width, "stroke-linecap": "round", "stroke-linejoin": "round", ...more });
+  svg("path", {
+    d,
+    fill: "none",
+    stroke,
+    "stroke-width": width,
+    "stroke-linecap": "round",
+    "stroke-linejoin": "round",
+    ...more,
+  });
 
 export const dot = (cx, cy, r, fill) => svg("circle", { cx, cy, r, fill });
 
