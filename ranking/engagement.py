@@ -83,7 +83,7 @@ def lifts(
 ) -> None:
     """For each action, how much likelier it is than on average: 0 for as likely, 1 for twice as likely."""
     for action in range(len(ACTIONS)):
-        for item in range(len(table)):
+        for item in range(len(table) if coefficients[action].any() else 0):
             logit = intercepts[action]
             for feature in range(len(FEATURES)):
                 logit += coefficients[action, feature] * table[item, feature]

@@ -29,13 +29,16 @@ class Column:
     def values(self) -> NDArray[Any]:
         return self.array[: self.used]
 
+    def reserve(self, rows: int) -> None:
+        if rows > len(self.array):
+            larger = np.zeros((rows + rows // 2, *self.array.shape[1:]), self.array.dtype)
+            larger[: self.used] = self.values
+            self.array = larger
+
     def write(self, start: int, values: NDArray[Any], gap: float = 0) -> None:
         """Set the rows from `start` on; any that are skipped over take the value `gap`."""
         end = start + len(values)
-        if end > len(self.array):
-            larger = np.zeros((end + end // 2, *self.array.shape[1:]), self.array.dtype)
-            larger[: self.used] = self.values
-            self.array = larger
+        self.reserve(end)
         self.array[self.used : start] = gap
         self.array[start:end] = values
         self.used = max(self.used, end)

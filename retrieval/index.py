@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from retrieval.keys import ABSENT, Rows
 
 Vectors = NDArray[np.float32]
+SCANNED_WHOLE = 2_000
 TUNED_DEPTH = 32  # budgets hold for searches up to this deep, and grow in proportion past it
 
 
@@ -24,6 +25,8 @@ class Selection(NamedTuple):
     rows: Rows
     starts: Rows  # where each list begins in `rows`
     sizes: Rows  # groups × cells
+    totals: Rows  # of each group
+    by_group: Rows | None  # all the rows, if they are few enough to scan whole
 
 
 @dataclass
@@ -52,10 +55,15 @@ class ToneIndex:
 
     def select(self, rows: Rows) -> Selection:
         ordered, starts = _by_list(rows, self.lists, self.sizes.size)
-        return Selection(ordered, starts, np.diff(starts).reshape(self.sizes.shape))
+        sizes = np.diff(starts).reshape(self.sizes.shape)
+        every_list = np.arange(sizes.size).reshape(sizes.shape)
+        by_group = _members(every_list, ordered, starts) if len(rows) <= SCANNED_WHOLE else None
+        return Selection(ordered, starts, sizes, sizes.sum(axis=1), by_group)
 
     def search_within(self, selection: Selection, vectors: Vectors, query: Vectors, depth: int) -> Rows:
         """Like `search`. Budgets count selected items only, so they are found however far away they lie."""
+        if selection.by_group is not None:
+            return nearest_among(vectors, query, selection.by_group, depth)
         probes = self._probes(query[None], selection.sizes, depth, 1.0)
         return nearest_among(vectors, query, _members(probes, selection.rows, selection.starts), depth)
 
@@ -84,7 +92,7 @@ def _nearest_lists(scores: Vectors, sizes: Rows, budgets: NDArray[np.float64]) -
     groups, cells = sizes.shape
     probes = np.empty((len(scores) * groups, cells), np.int64)
     counts = np.zeros(len(probes), np.int64)
-    wanted = np.minimum(budgets, sizes.sum(axis=1))
+    wanted = np.array([min(budgets[group], sizes[group].sum()) for group in range(groups)])
     # Few cells are needed, so they are drawn one by one from blocks whose best is known, not sorted.
     block = int(np.sqrt(cells))
     best = np.empty((cells + block - 1) // block, np.int64)
@@ -98,12 +106,14 @@ def _nearest_lists(scores: Vectors, sizes: Rows, budgets: NDArray[np.float64]) -
                 cell = rival if remaining[rival] > remaining[cell] else cell
             remaining[cell] = -np.inf
             best[cell // block] = _best_of(remaining, cell - cell % block, block)
+            unmet = False
             for group in range(groups):
                 if left[group] > 0 and sizes[group, cell]:
                     left[group] -= sizes[group, cell]
                     probes[query * groups + group, counts[query * groups + group]] = group * cells + cell
                     counts[query * groups + group] += 1
-            if left.max() <= 0:
+                unmet |= left[group] > 0
+            if not unmet:
                 break
     padded = np.full((len(probes), max(1, counts.max())), ABSENT)
     for at, count in enumerate(counts):

@@ -30,8 +30,8 @@ class KeyIndex:
         self.keys = keys or Column.empty(np.int64)
         self._rehash()
 
-    def _rehash(self) -> None:
-        slots = np.full(2 << self.keys.used.bit_length(), ABSENT, np.int32)
+    def _rehash(self, coming: int = 0) -> None:
+        slots = np.full(2 << (self.keys.used + coming).bit_length(), ABSENT, np.int32)
         _insert(slots, self.keys.values, 0)
         self._slots = slots
 
@@ -42,6 +42,14 @@ class KeyIndex:
             self._rehash()
         else:
             _insert(self._slots, self.keys.values, start)
+
+    def place(self, keys: Keys) -> Rows:
+        """Their rows; a key that has none gets a new one."""
+        self.keys.reserve(self.keys.used + len(keys))
+        if self.keys.used + len(keys) > 0.6 * len(self._slots):
+            self._rehash(len(keys))
+        rows, self.keys.used = _place(self._slots, self.keys.array, self.keys.used, keys)
+        return rows
 
     def row(self, key: int) -> int:
         return int(self._slots[_slot(self._slots, self.keys.array, key)])
@@ -73,3 +81,16 @@ def _find(slots: NDArray[np.int32], keys: Keys, wanted: Keys) -> Rows:
         if rows[at] != ABSENT and keys[rows[at]] != wanted[at]:
             rows[at] = slots[_slot(slots, keys, wanted[at])]
     return rows
+
+
+@njit(cache=True)
+def _place(slots: NDArray[np.int32], keys: Keys, used: int, wanted: Keys) -> tuple[Rows, int]:
+    rows = _find(slots, keys, wanted)
+    for at, key in enumerate(wanted):
+        if rows[at] == ABSENT:
+            slot = _slot(slots, keys, key)
+            if slots[slot] == ABSENT:
+                slots[slot], keys[used] = used, key
+                used += 1
+            rows[at] = slots[slot]
+    return rows, used

@@ -10,10 +10,11 @@ from retrieval.catalog import Catalog, Item, batch_of
 from retrieval.changes import Change, outcome
 from retrieval.errors import InputError, UnknownItem
 from retrieval.filters import Condition, Filter
+from retrieval.geometry import TYPICAL_NEIGHBOURS
 from retrieval.index import Selection
 from retrieval.keys import ABSENT, NO_KEYS, Keys, Rows
 from retrieval.search import Candidates, Search
-from retrieval.sift import SPARE, Sieve, same_as
+from retrieval.sift import Sieve, same_as
 from retrieval.snapshot import Snapshot
 
 WIDEN_ABOVE = 0.2  # where this share of neighbours is eligible, a wider search is cheaper than a filtered one
@@ -47,14 +48,14 @@ class LocalRetriever:
             conditions += same_as(catalog, row, search.exclude_same)
         sieve = Sieve(search, conditions, vector, self.random_cosine)
 
-        depth = max(search.k, 20) + SPARE
+        depth = max(search.k, TYPICAL_NEIGHBOURS) + search.spare
         if 0 <= row < len(self._table):
             rows = self._table[row].astype(np.int64)
             searched = len(rows)
             if len(self._additions.rows):
                 cell = int(self._index.lists[row]) % len(self._index.centroids)
                 rows = np.concatenate((rows, self._additions.near(cell)))
-            found = sieve.sift(catalog, row, rows, searched, self._totals)
+            found = sieve.sift(catalog, row, rows, searched, self._totals, in_order=True)
         else:
             found = self._search(sieve, row, depth)
         if sieve.short and sieve.share >= WIDEN_ABOVE:
@@ -65,7 +66,7 @@ class LocalRetriever:
         nearest = self._index.search(sieve.vector[None], depth)
         rows = nearest[nearest != ABSENT]
         everything = np.concatenate((rows, self._additions.nearest(sieve.vector, depth)))
-        return sieve.sift(self.catalog, row, everything, len(rows), self._totals)
+        return sieve.sift(self.catalog, row, everything, len(rows), self._totals, in_order=True)
 
     def _dig(self, sieve: Sieve, found: Candidates, depth: int) -> Candidates:
         """Search among the items that pass the filter, ever deeper, until no group is short."""
@@ -79,7 +80,9 @@ class LocalRetriever:
             nearest = self._index.search_within(selection, catalog.vectors.array, sieve.vector, depth)
             rows = nearest[nearest != ABSENT]
             everything = np.concatenate((rows, added, found.rows))
-            found = sieve.sift(catalog, found.focal_row, everything, len(rows), selection.sizes.sum(axis=1))
+            found = sieve.sift(
+                catalog, found.focal_row, everything, len(rows), selection.totals, in_order=True
+            )
             found.more = more = more or found.more
             if not sieve.short:
                 return found

@@ -13,6 +13,8 @@ from retrieval.filters import Filter
 from retrieval.keys import Keys, Rows
 from retrieval.tones import Tones
 
+SPARE = 4  # candidates beyond what a list needs from each group, for utility to choose from
+
 
 @dataclass(slots=True)
 class Search:
@@ -24,6 +26,7 @@ class Search:
     filter: Filter = ()
     exclude_same: tuple[str, ...] = ()
     caps: tuple[tuple[str, int], ...] = ()
+    spare: int = SPARE
 
 
 @dataclass(slots=True)

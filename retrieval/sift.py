@@ -9,11 +9,11 @@ from retrieval.errors import InputError
 from retrieval.filters import Condition, Filter, among
 from retrieval.geometry import TYPICAL_NEIGHBOURS, relevance
 from retrieval.keys import ABSENT, Keys, Rows
+from retrieval.search import SPARE as SPARE
 from retrieval.search import Candidates, Search
 
 Flags = NDArray[np.bool_]
 Floats = NDArray[np.float64]
-SPARE = 4  # candidates beyond k in each group, for utility to choose from
 _UNFILTERED = np.empty(0, np.bool_)
 _UNCAPPED = np.empty((0, 0), np.int64), np.empty(0, np.int64)
 
@@ -53,14 +53,26 @@ class Sieve:
         self.short = 0  # a bit for each group that must be searched deeper
         self.share = 1.0  # of the last shortlist that was eligible
 
-    def sift(self, catalog: Catalog, focal_row: int, rows: Rows, searched: int, totals: Rows) -> Candidates:
-        """rows[:searched] are the nearest of each group, out of `totals`; the rest are further items."""
+    def sift(
+        self,
+        catalog: Catalog,
+        focal_row: int,
+        rows: Rows,
+        searched: int,
+        totals: Rows,
+        in_order: bool = False,
+    ) -> Candidates:
+        """rows[:searched] are the nearest of each group, out of `totals`; the rest are further items.
+
+        `in_order` says that they come group by group, nearest first, which saves measuring them all.
+        """
         search = self.search
         passing = catalog.passing(self.filter, rows) if self.filter else _UNFILTERED
         kept, keys, groups, cosines, scaled, more, self._typical, self.short, self.share = _sift(
             rows, searched, totals, passing, catalog.vectors.array, catalog.groups.array, catalog.alive.array,
             catalog.index.keys.array, self.vector, focal_row, search.excluded, search.groups,
-            *cap_arrays(catalog, search.caps, rows), search.k, search.floor, self._typical, self._random_cosine,
+            *cap_arrays(catalog, search.caps, rows), search.k, search.spare, in_order, search.floor,
+            self._typical, self._random_cosine,
         )  # fmt: skip
         return Candidates(catalog, focal_row, kept, keys, groups, cosines, scaled, more)
 
@@ -86,14 +98,55 @@ class Sieve:
 
 
 @njit(cache=True, fastmath=True)
-def _cosines(vectors: NDArray[np.float32], rows: Rows, query: NDArray[np.float32]) -> Floats:
-    cosines = np.empty(len(rows))
-    for at, row in enumerate(rows):
+def _measure(
+    vectors: NDArray[np.float32], rows: Rows, query: NDArray[np.float32], entries: Rows, out: Floats
+) -> None:
+    for entry in entries:
         total = np.float32(0)
         for dimension in range(len(query)):
-            total += vectors[row, dimension] * query[dimension]
-        cosines[at] = total
-    return cosines
+            total += vectors[rows[entry], dimension] * query[dimension]
+        out[entry] = total
+
+
+@njit(cache=True)
+def _worth_measuring(
+    vectors: NDArray[np.float32],
+    rows: Rows,
+    query: NDArray[np.float32],
+    searched: int,
+    groups: NDArray[np.int8],
+    eligible: Flags,
+    from_each: int,
+    overall: int,
+    cosines: Floats,
+) -> Rows:
+    """Fills in the cosines of the entries that could matter, and returns those entries.
+
+    Each group's run is in order, so it is read up to `from_each` eligible items, and further only while
+    it may still be among the `overall` nearest.
+    """
+    chosen, later = np.empty(len(rows), np.int64), np.empty(len(rows), np.int64)
+    count, waiting, taken = 0, 0, 0
+    for entry in range(len(rows)):
+        taken = taken if entry and groups[entry] == groups[entry - 1] else 0
+        if taken < from_each or entry >= searched:
+            chosen[count] = entry
+            count += 1
+        elif taken < overall:
+            later[waiting] = entry
+            waiting += 1
+        taken += eligible[entry]
+    _measure(vectors, rows, query, chosen[:count], cosines)
+    if not waiting:
+        return chosen[:count]
+    known = np.array([-cosines[entry] for entry in chosen[:count] if eligible[entry] and entry < searched])
+    bound = -np.partition(known, overall)[overall] if len(known) > overall else -np.inf
+    for at, entry in enumerate(later[:waiting]):
+        if cosines[entry - 1] >= bound:
+            _measure(vectors, rows, query, later[at : at + 1], cosines)
+            chosen[count] = entry
+            count += 1
+    return chosen[:count]
 
 
 @njit(cache=True)
@@ -150,33 +203,41 @@ def _sift(
     cap_values: Keys,
     cap_limits: Keys,
     k: int,
+    spare: int,
+    in_order: bool,
     floor: float,
     typical: float,
     random_cosine: float,
 ) -> tuple[Rows, Keys, NDArray[np.int8], Floats, Floats, bool, float, int, float]:
     groups, keys, living = all_groups[rows], all_keys[rows], alive[rows]
-    cosines = _cosines(vectors, rows, query)
-    excluded = np.sort(excluded)
+    excluded = np.sort(excluded) if len(excluded) > 1 else excluded
+    allowed = np.empty(len(rows), np.bool_)
+    for entry, row in enumerate(rows):
+        living[entry] &= row != focal_row
+        allowed[entry] = living[entry] and wanted[groups[entry]] and not among(keys[entry], excluded)
+        allowed[entry] &= not len(passing) or passing[entry]
+    cosines = np.full(len(rows), np.nan)
+    from_each = k // 2 + 1 + spare if in_order and not len(cap_limits) else len(rows)
+    overall_need = max(k, TYPICAL_NEIGHBOURS) + spare
+    measured = _worth_measuring(
+        vectors, rows, query, searched, groups, allowed, from_each, overall_need, cosines
+    )
+
     # Nothing is known beyond a group's horizon, unless the search saw the whole group.
     horizons, seen = np.full(len(wanted), np.inf), np.zeros(len(wanted), np.int64)
-    for entry in range(searched):
-        horizons[groups[entry]] = min(horizons[groups[entry]], cosines[entry])
-        seen[groups[entry]] += 1
-
     eligible = np.empty(len(rows), np.int64)
     count, neighbours, asked, total, previous = 0, 0, 0, 0.0, ABSENT
-    for entry in _nearest_first(cosines, rows):
-        if rows[entry] == previous or rows[entry] == focal_row or not living[entry]:
+    for entry in measured[_nearest_first(cosines[measured], rows[measured])]:
+        if entry < searched:
+            horizons[groups[entry]] = cosines[entry]
+            seen[groups[entry]] += 1
+        if rows[entry] == previous or not living[entry]:
             continue
         previous = rows[entry]
         if neighbours < TYPICAL_NEIGHBOURS:
             neighbours, total = neighbours + 1, total + cosines[entry]
         asked += wanted[groups[entry]]
-        if (
-            wanted[groups[entry]]
-            and (not len(passing) or passing[entry])
-            and not among(keys[entry], excluded)
-        ):
+        if allowed[entry]:
             eligible[count] = entry
             count += 1
     eligible = eligible[:count]
@@ -184,7 +245,7 @@ def _sift(
         typical = total / neighbours if neighbours else 1.0
 
     values = cap_values[:, eligible] if len(cap_limits) else cap_values
-    overall, in_group = admit(groups[eligible], values, cap_limits, len(wanted), k + SPARE)
+    overall, in_group = admit(groups[eligible], values, cap_limits, len(wanted), k + spare)
     # One more than k shows whether there is a next page.
     last_needed = cosines[eligible[overall][k]] if overall.sum() > k else -np.inf
     reach = relevance(horizons, typical, random_cosine)
@@ -204,6 +265,3 @@ def _sift(
     scaled = relevance(nearest, typical, random_cosine)
     share = in_group.sum() / max(1, asked)
     return rows[kept], keys[kept], groups[kept], nearest, scaled, len(kept) < count, typical, short, share
-
-
-_admit = admit

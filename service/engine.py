@@ -13,7 +13,7 @@ from retrieval.errors import InputError
 from retrieval.filters import Filter, parse_filter
 from retrieval.items import unit_vectors
 from retrieval.keys import ABSENT, NO_KEYS, keys_of
-from retrieval.search import Candidates, Retriever, Search
+from retrieval.search import SPARE, Candidates, Retriever, Search
 from retrieval.sift import cap_arrays
 from service.cursor import Cursor, cursor_of
 from service.exposure import Exposure
@@ -24,6 +24,7 @@ from service.settings import Settings
 from service.slate import Slate
 from service.stores.records import NOBODY, UserState
 
+DISCOVERY_SPARE = 16  # spreading exposure takes more items to spread it over
 _LEARNED, _EXPOSURE = slice(1, 1 + len(ACTIONS)), 1 + len(ACTIONS)  # rows of Policy.objectives
 
 
@@ -97,6 +98,7 @@ class Engine:
             self._filter(options["filters"]) if "filters" in options else (),
             tuple(options.get("exclude_same", ())),
             tuple(options["max_per"].items()) if "max_per" in options else (),
+            DISCOVERY_SPARE if options["policy"] == "discovery" and options["diversity"] else SPARE,
         )
 
     def _filter(self, rules: dict[str, Any]) -> Filter:

@@ -21,14 +21,10 @@ class Tally:
         self.index, self.counts, self.total = KeyIndex(), Column.empty(np.float64), 0.0
 
     def add(self, keys: Keys, amounts: Floats) -> None:
-        rows = self.index.rows(keys)
-        total = _add(self.counts.array, rows, amounts)
-        if total < 0:
-            new = np.unique(keys[rows == ABSENT])
-            self.counts.append(np.zeros(len(new)))
-            self.index.append(new)
-            total = _add(self.counts.array, self.index.rows(keys), amounts)
-        self.total += total
+        rows = self.index.place(keys)
+        self.counts.reserve(self.index.keys.used)
+        self.counts.used = self.index.keys.used
+        self.total += _add(self.counts.array, rows, amounts)
 
 
 class Counts(msgspec.Struct, array_like=True):
@@ -106,9 +102,6 @@ class Exposure:
 
 @njit(cache=True)
 def _add(counts: Floats, rows: Rows, amounts: Floats) -> float:
-    """The sum added; or -1, with nothing added, if a row is absent."""
-    if len(rows) and rows.min() == ABSENT:
-        return -1.0
     for at, row in enumerate(rows):
         counts[row] += amounts[at]
     return float(amounts.sum())

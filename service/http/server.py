@@ -42,10 +42,10 @@ class _AppFactory:
         parent = multiprocessing.parent_process()
         try:
             app = create_app(Worker(self.data, self.settings, self.metrics_folder, self.simulation))
-        except (InputError, OSError) as error:
+        except Exception as error:  # any other exit would have the supervisor start it again, for ever
             if parent is None:
                 raise
-            structlog.get_logger().error("worker_not_started", cause=str(error))
+            structlog.get_logger().error("worker_not_started", cause=f"{type(error).__name__}: {error}")
             sys.exit(STARTUP_FAILURE)
         if parent:
             threading.Thread(target=_stop_after, args=(parent,), daemon=True).start()

@@ -100,7 +100,7 @@ def evaluate(
     focal_ids = sample_ids(engine.retriever, sample, seed)
     return {
         "items": engine.retriever.size,
-        "supply_gaps": supply_gaps(engine, [*busiest_ids(engine, 1_000), *focal_ids], group_by),
+        "supply_gaps": supply_gaps(engine, {*busiest_ids(engine, 1_000), *focal_ids}, group_by),
         "focal_items": len(focal_ids),
         "k": k or engine.policies.standard.defaults["k"],
         "policies": {name: measure(engine, name, tqdm(focal_ids, name, delay=2), k) for name in POLICIES},

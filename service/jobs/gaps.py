@@ -46,7 +46,8 @@ class Gaps(TypedDict):
 def busiest_ids(engine: Engine, count: int) -> list[str]:
     """The items that were most often the focal one."""
     keys, traffic = engine.exposure.of_arm(FOCAL)
-    catalog, rows = engine.retriever.gather(keys[np.argsort(-traffic, kind="stable")[:count]])
+    most = np.argpartition(-traffic, count)[:count] if len(keys) > count else np.arange(len(keys))
+    catalog, rows = engine.retriever.gather(keys[most])
     return catalog.ids.texts(rows[rows != ABSENT])
 
 
@@ -64,7 +65,7 @@ def supply_gaps(
     )
     checked: dict[str | None, int] = defaultdict(int)
     found: dict[str | None, list[ItemGap]] = defaultdict(list)
-    for item_id in dict.fromkeys(focal_ids):
+    for item_id in focal_ids:
         try:
             slate = engine.related(Query(item_id=item_id, k=20, policy="inclusive", diversity=1.0), now)
         except UnknownItem:  # deleted since it was chosen

@@ -57,12 +57,8 @@ class UserState(NamedTuple):
     @classmethod
     def from_digits(cls, saves: str, hidden: str) -> "UserState":
         """Stores keep keys as hexadecimal text, which both SQL and Lua can append to."""
-        return cls(
-            *(
-                np.frombuffer(bytearray.fromhex(text), np.int64) if text else NO_KEYS
-                for text in (saves, hidden)
-            )
-        )
+        keys, split = np.frombuffer(bytearray.fromhex(saves + hidden), np.int64), len(saves) // KEY_DIGITS
+        return cls(keys[:split], keys[split:])
 
 
 NOBODY = UserState(NO_KEYS, NO_KEYS)
