@@ -1,0 +1,75 @@
+"""Runs the commands and requests that the docs show, against the demo's kind of catalog."""
+
+import json
+import re
+import shlex
+import shutil
+import subprocess
+import tomllib
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+from service.settings import Settings
+from tests.running import Service, run
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# These need pictures, a cluster, containers or a long log. Their own tests run the same commands.
+ELSEWHERE = {"analysis", "cluster", "deploy", "embed", "performance", "simulation", "sizing"}
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.S | re.M)
+
+
+def commands(page):
+    for block in blocks(page, "sh"):
+        for command in re.split(r"\n(?=[a-z])", block.replace("\\\n", "")):
+            words = shlex.split(command, comments=True)
+            if words[0] in ("curl", "evenrank") and not {"analyze", "embed", "simulate", "--experiment"} & {*words}:
+                yield words
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if page.stem not in ELSEWHERE and any(commands(page))], ids=lambda page: page.stem)
+def test_commands_and_requests_work(page, data, built_synthetic):
+    folder = data.parent
+    shutil.copy(built_synthetic / "catalog.parquet", folder)
+    (folder / "settings.toml").write_text("".join(blocks(page, "toml")))
+    with ExitStack() as stack:
+        service = None
+        for words in commands(page):
+            if words[:2] == ["evenrank", "serve"]:
+                service = stack.enter_context(Service(*words[3:], cwd=folder))
+            elif words[0] == "evenrank":
+                run(*words[1:], cwd=folder)
+            else:
+                service = service or stack.enter_context(Service(data))
+                request = [word.replace("http://127.0.0.1:8000", service.url) for word in words]
+                done = subprocess.run([*request, "--silent", "--fail-with-body"], capture_output=True, text=True)
+                assert done.returncode == 0, done.stdout
+                if request[1].endswith("/rerank"):
+                    assert json.loads(done.stdout) == json.loads(blocks(page, "json")[0])
+
+
+def test_the_settings_page_shows_every_default():
+    (text,) = blocks(ROOT / "docs/settings.md", "toml")
+    shown = tomllib.loads(text)
+    assert Settings(**shown | {"defaults": {}}) == Settings()
+    uncommented = Settings(**tomllib.loads(text.replace("\n# ", "\n")))
+    assert uncommented.model_fields_set == set(Settings.model_fields) - {"experiments"}
+    for table in (uncommented.ranking, uncommented.utility):
+        assert table.model_fields_set == set(type(table).model_fields)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_and_named_files_exist(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", linked.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in headings]
+    for path in re.findall(r"`((?:service|retrieval|ranking|loadtest|deploy)/[\w/.]*)`", page.read_text()):
+        assert (ROOT / path).exists(), path
