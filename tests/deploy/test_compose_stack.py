@@ -103,7 +103,8 @@ def test_every_dashboard_and_alert_query_returns_data(stack, prometheus):
     queries += re.findall(r"label_values\((\w+),", DASHBOARD["templating"]["list"][0]["query"])
     # A healthy service is under every threshold, so they are lowered until it is over.
     queries += [
-        re.sub(r"> [\d.]+$", "> -1", rule["expr"], flags=re.M).replace("up == 1", "up == 2") for rule in RULES
+        re.sub(r"> [\d.]+(?=$| and)", "> -1", rule["expr"], flags=re.M).replace("up == 1", "up == 2")
+        for rule in RULES
     ]
     http, visits = stack.client("proxy"), iter(range(1000, 2000))
 
