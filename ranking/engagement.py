@@ -8,7 +8,14 @@ from numba import njit
 from numpy.typing import NDArray
 
 ACTIONS = ("click", "save", "hide", "purchase")
-FEATURES = ("relevance", *(f"item_{action}_rate" for action in ACTIONS), "freshness", "taste", "has_taste")
+FEATURES = (
+    "relevance",
+    *(f"item_{action}_rate" for action in ACTIONS),
+    "already_saved",
+    "freshness",
+    "taste",
+    "has_taste",
+)
 HALF_FRESH_SECONDS = 14 * 86_400.0
 PRIOR_EVENTS = 3.0  # an item is taken to be average until it could have had about this many events
 
@@ -60,6 +67,8 @@ def features(
     rows: Rows,
     focal_row: int,
     liked: Vectors,
+    keys: Rows,
+    saves: Rows,
 ) -> NDArray[np.float32]:
     """One row of FEATURES for each item. `rate_rows` is -1 for an item with no history."""
     table = np.zeros((len(rows), len(FEATURES)), np.float32)
@@ -70,6 +79,10 @@ def features(
         if rate_rows[item] >= 0:
             for action in range(len(ACTIONS)):
                 table[item, 1 + action] = rates[rate_rows[item], action]
+        saved = False
+        for key in saves:
+            saved |= key == keys[item]
+        table[item, -4] = saved
         if not np.isnan(created[item]):
             table[item, -3] = 1 / (1 + max(0.0, now - created[item]) / HALF_FRESH_SECONDS)
         table[item, -2] = _closeness(vectors, row, liked) - baseline

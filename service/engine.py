@@ -42,7 +42,9 @@ class Engine:
         self.running = tuple(experiment.name for experiment in settings.experiments)
         self._all_groups = np.ones(retriever.tones.unlabelled + 1, np.bool_)
         try:
-            self.policies = Policies(settings, retriever)
+            self.untrained, self._trained = (
+                Policies(settings, retriever, trained) for trained in (False, True)
+            )
             for policy in self.policies.all:
                 self._groups(policy.defaults.get("skin_tones"))
                 self._filter(policy.defaults.get("filters", {}))
@@ -51,6 +53,10 @@ class Engine:
                         retriever.check_attribute(name)
         except InputError as error:
             raise InputError(f"a setting cannot take effect: {error}") from None
+
+    @property
+    def policies(self) -> Policies:
+        return self._trained if self.model else self.untrained
 
     def related(self, query: Query, now: float, user: UserState = NOBODY) -> Slate:
         started = perf_counter()
@@ -64,7 +70,7 @@ class Engine:
         diversity = 0.0 if policy == "utility" else float(options["diversity"])
         liftable = found.relevance >= arm.floor
         objectives = self._objectives(found, arm, user, now)
-        if policy == "discovery" and diversity:
+        if spreading := policy == "discovery" and diversity > 0:
             shown, total = self.exposure.shown(arm.arm, found.keys, now)
             exposure_bonus(shown, total / max(1, self.retriever.size), liftable, objectives[_EXPOSURE])
         utility = weighted_sum(arm.weights, objectives)
@@ -76,6 +82,12 @@ class Engine:
         picks = arm.diversifier.select(
             utility, found.groups, liftable, search.k, diversity, caps, vectors, content
         )
+        if spreading:  # exposure has a say in which items are listed, but not in their order
+            merit = utility[picks] - arm.weights[_EXPOSURE] * objectives[_EXPOSURE, picks]
+            listed = merit, found.groups[picks], liftable[picks], len(picks), diversity
+            picks = picks[
+                arm.diversifier.select(*listed, NO_CAPS, vectors[picks] if content else vectors, content)
+            ]
         return Slate(
             query, cursor, now, arm, policy, options, search, found, objectives, utility, picks,
             found.catalog.ids.texts(found.rows[picks]), found.keys[picks], found.groups[picks],

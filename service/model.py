@@ -54,6 +54,8 @@ class ItemHistory:
             rows,
             focal_row,
             liked,
+            keys,
+            saves,
         )
 
 

@@ -22,6 +22,10 @@ BUILT_IN: dict[str, Any] = {
     "diversity": DEFAULT_DIVERSITY,
     "content_diversity": 0.0,
 }
+# Defaults without and with a trained model. A model knows which items people want, and setting that aside
+# as freely as mere similarity costs saves in simulation. Tone coverage is the same either way.
+THETA = {False: 2.0, True: 40.0}
+EXPOSURE = {False: 0.35, True: 0.04}
 
 
 def overlaid(options: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
@@ -39,7 +43,12 @@ class Policy:
     """One arm's settings, in the form that the stages use."""
 
     def __init__(
-        self, settings: Settings, retriever: Retriever, experiment: str | None, variant: Variant | None
+        self,
+        settings: Settings,
+        retriever: Retriever,
+        trained: bool,
+        experiment: str | None,
+        variant: Variant | None,
     ) -> None:
         ranking, utility = settings.ranking, settings.utility
         self.defaults = BUILT_IN | settings.defaults.chosen()
@@ -51,9 +60,10 @@ class Policy:
         self.arm = f"{experiment}/{variant.name}" if variant else ""
         self.floor = ranking.floor
         self.trigger = parse_filter(ranking.trigger)
-        self.diversifier = Diversifier(
-            retriever.tones.unlabelled, ranking.theta, ranking.sigma, ranking.window
-        )
+        self.theta = ranking.theta or THETA[trained]
+        self.diversifier = Diversifier(retriever.tones.unlabelled, self.theta, ranking.sigma, ranking.window)
+        if utility.exposure is None:
+            utility = utility.model_copy(update={"exposure": EXPOSURE[trained]})
         self.boosts = [attribute_name(name) for name in utility.boosts]
         fixed = ["relevance", *ACTIONS, "exposure"]
         self.objectives = fixed + [f"boost:{name}" for name in utility.boosts]
@@ -73,9 +83,13 @@ class Policy:
 
 
 class _Split:
-    def __init__(self, experiment: Experiment, settings: Settings, retriever: Retriever) -> None:
+    def __init__(
+        self, experiment: Experiment, settings: Settings, retriever: Retriever, trained: bool
+    ) -> None:
         self.name, self.trigger = experiment.name, parse_filter(experiment.trigger)
-        self.arms = [Policy(settings, retriever, experiment.name, variant) for variant in experiment.variants]
+        self.arms = [
+            Policy(settings, retriever, trained, experiment.name, variant) for variant in experiment.variants
+        ]
         self._experiment = experiment
         for name in experiment.trigger:
             retriever.check_attribute(name)
@@ -95,9 +109,11 @@ def arm_of(experiment: Experiment, user_id: str) -> int | None:
 
 
 class Policies:
-    def __init__(self, settings: Settings, retriever: Retriever) -> None:
-        self.standard = Policy(settings, retriever, None, None)
-        self._splits = [_Split(experiment, settings, retriever) for experiment in settings.experiments]
+    def __init__(self, settings: Settings, retriever: Retriever, trained: bool) -> None:
+        self.standard = Policy(settings, retriever, trained, None, None)
+        self._splits = [
+            _Split(experiment, settings, retriever, trained) for experiment in settings.experiments
+        ]
         self._retriever = retriever
         self.all = [self.standard, *(arm for split in self._splits for arm in split.arms)]
 

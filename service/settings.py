@@ -33,7 +33,7 @@ class Ranking(BaseModel):
     model_config = SECTION
 
     floor: float = 0.25
-    theta: Annotated[float, Field(gt=0, le=1000)] = 2.0
+    theta: Annotated[float, Field(gt=0, le=1000)] | None = None  # see THETA in policies
     sigma: Annotated[float, Field(ge=0.01, le=100)] = 0.5
     window: Annotated[int, Field(ge=1, le=100)] = 20
     trigger: Filters = {}
@@ -47,7 +47,7 @@ class Utility(BaseModel):
     save: Weight = 0.15
     hide: Weight = -0.03
     purchase: Weight = 0.03
-    exposure: Weight = 0.35
+    exposure: Weight | None = None  # see EXPOSURE in policies
     boosts: dict[Name, Weight] = {}
 
 

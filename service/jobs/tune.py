@@ -17,7 +17,7 @@ from service.engine import Engine
 from service.jobs.evaluate import measure, sample_ids
 
 FLOORS = (0.2, 0.25, 0.35, 0.5, 0.65, 0.8, 0.9)  # none lower, or unrelated items would be lifted
-THETAS = (8.0, 3.0, 2.0, 1.4, 1.0, 0.7, 0.4, 0.1)
+THETAS = (40.0, 8.0, 3.0, 2.0, 1.4, 1.0, 0.6, 0.1)
 GENTLE_DIALS = (0.25, 0.1, 0.0)  # without the promise on tones, for a very high --keep
 SAME_COVERAGE = 0.005
 
@@ -44,7 +44,7 @@ def tune(engine: Engine, keep: float, sample: int = 1_500, seed: int = 0) -> Tun
     """The best has the highest Div@k; among those within half a point of it, the most even lists."""
     ids = sample_ids(engine.retriever, 2 * sample, seed)
     seen, unseen = ids[::2], ids[1::2] or ids
-    ranking, dial = engine.settings.ranking, engine.policies.standard.defaults["diversity"]
+    standard = engine.policies.standard
     grid = [*product(FLOORS, THETAS, [DEFAULT_DIVERSITY]), *product([0.25], [2.0], GENTLE_DIALS)]
     trials = [_trial(engine, seen, *point) for point in tqdm(grid, "Trying settings", delay=1)]
     if not any(trial.entropy for trial in trials):
@@ -60,7 +60,7 @@ def tune(engine: Engine, keep: float, sample: int = 1_500, seed: int = 0) -> Tun
         (one for one in allowed if one.div_at_k >= coverage),
         key=lambda one: (round(one.entropy, 3), one.floor),
     )
-    current = _trial(engine, seen, ranking.floor, ranking.theta, dial)
+    current = _trial(engine, seen, standard.floor, standard.theta, standard.defaults["diversity"])
     return Tuning(trials, current, best, _trial(engine, unseen, best.floor, best.theta, best.diversity))
 
 
