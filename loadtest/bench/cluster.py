@@ -161,7 +161,10 @@ def _served(flags: list[Any], url: str, bare: _Bare, ids: list[str]) -> dict[str
     def used(process: psutil.Process) -> Any:
         return np.array([sum(process.cpu_times()[:2]), bare.total("used_cpu_user", "used_cpu_sys")])
 
-    with serving([EVENRANK, "serve", *flags], ALL_CORES, url) as server:
+    command = [EVENRANK, "serve", *flags]
+    with serving(command, ALL_CORES, url):  # a worker that has to compile its code holds more memory
+        pass
+    with serving(command, ALL_CORES, url) as server:
         before = used(server.process)
         requests = [encode("/related-items", {"item_id": item_id}) for item_id in ids]
         load = drive(server.port, requests, connections=1).checked()
@@ -202,6 +205,9 @@ def run(scale: float = 1.0) -> dict[str, Any]:
         with opened(folder, Settings(redis_url=url, retrieval="redis")) as (engine, _):
             recall = _recall(engine, catalog, rows[: requests // 10].tolist())
             latency = _latency(engine, bare, catalog, rows.tolist())
+        cost_of(EVENRANK, "build", file, "--data", folder / "faiss")
+        # Blocks, as a snapshot's files end in holes.
+        snapshot = sum(512 * path.stat().st_blocks for path in (folder / "faiss").glob("snapshots/*/*"))
     rate = items / build.seconds
     return {
         "items": items,
@@ -209,7 +215,7 @@ def run(scale: float = 1.0) -> dict[str, Any]:
         "loading": {"items_per_second": rate, "bare_vadd_per_second": bare_rate, "ratio": rate / bare_rate},
         "request": latency,
         "replica_memory_growth": served[1]["resident_mb"] / served[0]["resident_mb"] - 1,
-        "redis_bytes_per_item": stored / items,
+        "bytes_per_item": {"redis": stored / items, "faiss": snapshot / items},
         "a_tenth_of_the_items": served[0],
         "all_items": served[1],
     }

@@ -54,6 +54,7 @@ class Fanout:
         count, calls = self._count(depth), {}
         for group, expression in filters.items():
             query: tuple[Any, ...] = "FP32", vector, "WITHSCORES", "COUNT", count
+            walk: tuple[Any, ...]
             if expression:  # a filtered walk goes on until it has EF items that pass
                 scan, walk = (*query, "FILTER", expression), ("EF", 2 * count, "FILTER-EF", FILTER_EFFORT)
             else:

@@ -2,8 +2,8 @@
 
 import time
 from collections import defaultdict, deque
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import hiredis
@@ -17,6 +17,7 @@ from retrieval.errors import InputError
 Address = tuple[str, int]
 Command = tuple[Any, ...]
 GRACE = 0.01  # for an answer that has arrived while this process was busy, or waiting for another
+FRESH_SECONDS = 0.05  # a connection that was used so recently is taken to be open
 
 
 def replies_to(connection: Any, count: int, deadline: float) -> list[Any]:
@@ -38,23 +39,23 @@ class Links:
             raise InputError(f"redis_url (EVENRANK_REDIS_URL) is not usable: {error}") from None
         self._kind = self._options.pop("connection_class", redis.Connection)
         self.seed: Address = self._options.get("host", "localhost"), self._options.get("port", 6379)
-        self._idle: dict[tuple[Address, float], deque[Any]] = defaultdict(deque)
+        self._idle: dict[tuple[Address, float], deque[tuple[Any, float]]] = defaultdict(deque)
 
-    @contextmanager
-    def to(self, address: Address, timeout: float) -> Iterator[Any]:
-        """A connection for the caller alone, who must read every reply or disconnect it."""
-        idle = self._idle[address, timeout]
+    def take(self, address: Address, timeout: float) -> Any:
+        """A connection for the caller alone. It is given back with every reply read, or else dropped."""
         try:
-            connection = idle.pop()
+            connection, since = self._idle[address, timeout].pop()
         except IndexError:
-            connection = self._new(address, timeout)
-        try:
-            yield connection
-        except BaseException:
-            connection.disconnect()
-            raise
-        finally:
-            idle.append(connection)
+            return self._new(address, timeout)
+        if time.monotonic() - since > FRESH_SECONDS and connection.is_connected:
+            with suppress(redis.ConnectionError):
+                if not connection.can_read():
+                    return connection
+            connection.disconnect()  # the server has closed it meanwhile
+        return connection
+
+    def give_back(self, address: Address, timeout: float, connection: Any) -> None:
+        self._idle[address, timeout].append((connection, time.monotonic()))
 
     def _new(self, address: Address, timeout: float) -> Any:
         place = {} if address == self.seed else {"host": address[0], "port": address[1]}
@@ -66,21 +67,19 @@ class Links:
             raise InputError(f"redis_url (EVENRANK_REDIS_URL) has an unknown option: {error}") from None
 
     def call(self, address: Address, timeout: float, *command: Any) -> Any:
-        with self.to(address, timeout) as connection:
-            send(connection, [command])
-            return connection.read_response()
+        send(connection := self.take(address, timeout), [command])
+        reply = replies_to(connection, 1, time.monotonic() + timeout)[0]
+        self.give_back(address, timeout, connection)
+        if isinstance(reply, Exception):
+            raise reply
+        return reply
 
     def close(self) -> None:
         for idle in list(self._idle.values()):
-            while idle:
-                idle.pop().disconnect()
+            with suppress(IndexError):  # until it is empty, whoever empties it
+                while True:
+                    idle.pop()[0].disconnect()
 
 
 def send(connection: Any, commands: Sequence[Command]) -> None:
-    try:
-        stale = connection.can_read()
-    except redis.ConnectionError:
-        stale = True
-    if stale:  # the server closed it while it lay idle
-        connection.disconnect()
     connection.send_packed_command([b"".join(map(hiredis.pack_command, commands))], check_health=False)

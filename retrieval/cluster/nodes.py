@@ -7,7 +7,6 @@ or put WAIT on the connection that wrote. So its connections are used directly.
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 import redis
@@ -135,33 +134,30 @@ class Nodes:
         batches, failures, sent = defaultdict(list), dict[int, Exception](), []
         for at, route in routes.items():
             batches[route].append(at)
-        with ExitStack() as stack:
-            for route, batch in batches.items():
-                commands, wanted = _framed([calls[at][1] for at in batch], route.mode)
-                connection = stack.enter_context(self._links.to(route.address, timeout))
-                try:
-                    send(connection, commands)
-                    sent.append((route.address, connection, batch, len(commands), wanted))
-                except _LOST as error:
-                    self.topology.doubt(route.address)
-                    # Only a refused connection is sure to have carried nothing.
-                    refused = isinstance(error.__cause__ or error.__context__, ConnectionRefusedError)
-                    failures |= dict.fromkeys(batch, _NotSent(error) if refused else error)
-            for address, connection, batch, count, wanted in sent:
-                try:
-                    answers = replies_to(connection, count, deadline)[wanted]
-                    if confirm and not all(isinstance(answer, Exception) for answer in answers):
-                        confirm(address, connection, deadline)
-                except _LOST as error:
-                    self.topology.doubt(
-                        address if blame or isinstance(error, redis.ConnectionError) else None
-                    )
-                    answers = [error] * len(batch)
-                for at, answer in zip(batch, answers, strict=True):
-                    if isinstance(answer, Exception):
-                        failures[at] = answer
-                    else:
-                        replies[at] = answer
+        for route, batch in batches.items():
+            commands, wanted = _framed([calls[at][1] for at in batch], route.mode)
+            try:
+                send(connection := self._links.take(route.address, timeout), commands)
+                sent.append((route.address, connection, batch, len(commands), wanted))
+            except _LOST as error:
+                self.topology.doubt(route.address)
+                # Only a refused connection is sure to have carried nothing.
+                refused = isinstance(error.__cause__ or error.__context__, ConnectionRefusedError)
+                failures |= dict.fromkeys(batch, _NotSent(error) if refused else error)
+        for address, connection, batch, count, wanted in sent:
+            try:
+                answers = replies_to(connection, count, deadline)[wanted]
+                if confirm and not all(isinstance(answer, Exception) for answer in answers):
+                    confirm(address, connection, deadline)
+                self._links.give_back(address, timeout, connection)
+            except _LOST as error:
+                self.topology.doubt(address if blame or isinstance(error, redis.ConnectionError) else None)
+                answers = [error] * len(batch)
+            for at, answer in zip(batch, answers, strict=True):
+                if isinstance(answer, Exception):
+                    failures[at] = answer
+                else:
+                    replies[at] = answer
         if failures:
             self.topology.doubt()
         return failures
