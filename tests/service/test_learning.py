@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
+from ranking.engagement import FEATURES
 from ranking.metrics import gini
 from retrieval.errors import InputError
 from retrieval.keys import keys_of
@@ -121,13 +122,23 @@ def test_taste_is_learned_but_a_tone_preference_is_not(data):
         plant(engine, store, log_odds, 6000)
         result = train(engine, store)
     assert result.actions["save"]["coefficients"]["taste"] > 1
-    engine.model, darkest = result.model, []
-    for tone in (0, 3):
-        saves = catalog.index.keys.values[catalog.groups.values == tone]
-        user = UserState(saves, saves[:0])
-        slates = [engine.related(Query(item_id=f"{n:05}", policy="utility"), START, user) for n in range(300)]
-        darkest.append(np.mean([slate.groups == 3 for slate in slates]))
-    assert darkest[1] == pytest.approx(darkest[0], abs=0.01)
+    engine.model = result.model
+    engine.model.coefficients[:, FEATURES.index("already_saved")] = 0  # about items, not tones
+
+    def lift_for_savers_of_darkest():
+        darkest = []
+        for tone in (0, 3):
+            saves = catalog.index.keys.values[catalog.groups.values == tone]
+            user = UserState(saves, saves[:0])
+            slates = [
+                engine.related(Query(item_id=f"{n:05}", policy="utility"), START, user) for n in range(300)
+            ]
+            darkest.append(np.mean([slate.groups == 3 for slate in slates]))
+        return darkest[1] - darkest[0]
+
+    assert abs(lift_for_savers_of_darkest()) < 0.002
+    engine.retriever.tone_directions = engine.retriever.tone_directions[:0]
+    assert lift_for_savers_of_darkest() > 0.005
 
 
 def test_discovery_spreads_impressions_on_foundations(foundations):
