@@ -1,5 +1,6 @@
 """query → retrieve → score → diversify → slate, the same for HTTP, `evaluate`, `export` and the simulator."""
 
+from collections.abc import Sequence
 from time import perf_counter
 from typing import Any
 
@@ -59,40 +60,78 @@ class Engine:
         return self._trained if self.model else self.untrained
 
     def related(self, query: Query, now: float, user: UserState = NOBODY) -> Slate:
-        started = perf_counter()
+        (outcome,) = self.related_to_each([query], now, [user])
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
+
+    def related_to_each(
+        self, queries: Sequence[Query], now: float, users: Sequence[UserState]
+    ) -> list[Slate | InputError]:
+        """A stage at a time for all queries, which keeps its code in the processor's cache and saves a third."""
+        outcomes: list[Slate | InputError] = []
+        for query, user in zip(queries, users, strict=True):
+            try:
+                outcomes.append(self._plan(query, now, user))
+            except InputError as error:
+                outcomes.append(error)
+        for stage in (self._retrieve, self._score, self._diversify):
+            started = perf_counter()
+            for at, slate in enumerate(outcomes):
+                if isinstance(slate, Slate):
+                    try:
+                        stage(slate)
+                    except InputError as error:
+                        outcomes[at] = error
+                    finished = perf_counter()
+                    slate.seconds += (finished - started,)
+                    started = finished
+        return outcomes
+
+    def _plan(self, query: Query, now: float, user: UserState) -> Slate:
         arm = self.policies.choose(query, self.running)
         options, cursor = arm.options(query), cursor_of(query)
-        search = self._search(query, options, arm, cursor, user)
-        found = self.retriever.retrieve(search)
-        retrieved = perf_counter()
+        return Slate(query, now, user, arm, options, cursor, self._search(query, options, arm, cursor, user))
 
-        policy = options["policy"] if not arm.trigger or _triggers(arm, found) else "utility"
-        diversity = 0.0 if policy == "utility" else float(options["diversity"])
-        liftable = found.relevance >= arm.floor
-        objectives = self._objectives(found, arm, user, now)
-        if spreading := policy == "discovery" and diversity > 0:
-            shown, total = self.exposure.shown(arm.arm, found.keys, now)
-            exposure_bonus(shown, total / max(1, self.retriever.size), liftable, objectives[_EXPOSURE])
-        utility = weighted_sum(arm.weights, objectives)
-        scored = perf_counter()
+    def _retrieve(self, slate: Slate) -> None:
+        found = slate.candidates = self.retriever.retrieve(slate.search)
+        triggered = not slate.arm.trigger or _triggers(slate.arm, found)
+        slate.policy = slate.options["policy"] if triggered else "utility"
+        slate.diversity = 0.0 if slate.policy == "utility" else float(slate.options["diversity"])
 
-        content = float(options["content_diversity"])
+    def _score(self, slate: Slate) -> None:
+        found, arm = slate.candidates, slate.arm
+        slate.liftable = found.relevance >= arm.floor
+        objectives = slate.objectives = np.zeros((len(arm.objectives), len(found.rows)))
+        objectives[0] = found.relevance
+        if model := self.model:
+            features = model.history.features(
+                self.retriever, found.catalog, found.focal_row, found.rows, found.keys, found.relevance,
+                slate.user.saves, slate.at,
+            )  # fmt: skip
+            lifts(features, model.coefficients, model.intercepts, model.base_rates, objectives[_LEARNED])
+        if slate.policy == "discovery" and slate.diversity:
+            shown, total = self.exposure.shown(arm.arm, found.keys, slate.at)
+            exposure_bonus(shown, total / max(1, self.retriever.size), slate.liftable, objectives[_EXPOSURE])
+        for row, name in enumerate(arm.boosts, _EXPOSURE + 1):
+            objectives[row] = found.catalog.numbers(name, found.rows)
+        slate.utility = weighted_sum(arm.weights, objectives)
+
+    def _diversify(self, slate: Slate) -> None:
+        found, search, select = slate.candidates, slate.search, slate.arm.diversifier.select
+        content = float(slate.options["content_diversity"])
         caps = Caps(*cap_arrays(found.catalog, search.caps, found.rows)) if search.caps else NO_CAPS
         vectors = found.catalog.vectors.array[found.rows] if content else NO_VECTORS
-        picks = arm.diversifier.select(
-            utility, found.groups, liftable, search.k, diversity, caps, vectors, content
+        picks = select(
+            slate.utility, found.groups, slate.liftable, search.k, slate.diversity, caps, vectors, content
         )
-        if spreading:  # exposure has a say in which items are listed, but not in their order
-            merit = utility[picks] - arm.weights[_EXPOSURE] * objectives[_EXPOSURE, picks]
-            listed = merit, found.groups[picks], liftable[picks], len(picks), diversity
-            picks = picks[
-                arm.diversifier.select(*listed, NO_CAPS, vectors[picks] if content else vectors, content)
-            ]
-        return Slate(
-            query, cursor, now, arm, policy, options, search, found, objectives, utility, picks,
-            found.catalog.ids.texts(found.rows[picks]), found.keys[picks], found.groups[picks],
-            (started, retrieved, scored, perf_counter()),
-        )  # fmt: skip
+        if slate.policy == "discovery" and slate.diversity:
+            # Exposure has a say in which items are listed, but not in their order.
+            merit = slate.utility[picks] - slate.arm.weights[_EXPOSURE] * slate.objectives[_EXPOSURE, picks]
+            listed = merit, found.groups[picks], slate.liftable[picks], len(picks), slate.diversity
+            picks = picks[select(*listed, NO_CAPS, vectors[picks] if content else vectors, content)]
+        slate.picks, slate.keys, slate.groups = picks, found.keys[picks], found.groups[picks]
+        slate.ids = found.catalog.ids.texts(found.rows[picks])
 
     def _search(
         self, query: Query, options: dict[str, Any], arm: Policy, cursor: Cursor, user: UserState
@@ -128,25 +167,6 @@ class Engine:
         wanted = np.zeros_like(self._all_groups)
         wanted[[self.retriever.tones.group_of(label) for label in skin_tones]] = True
         return wanted
-
-    def _objectives(self, found: Candidates, arm: Policy, user: UserState, now: float) -> NDArray[np.float64]:
-        objectives = np.zeros((len(arm.objectives), len(found.rows)))
-        objectives[0] = found.relevance
-        if model := self.model:
-            features = model.history.features(
-                self.retriever,
-                found.catalog,
-                found.focal_row,
-                found.rows,
-                found.keys,
-                found.relevance,
-                user.saves,
-                now,
-            )
-            lifts(features, model.coefficients, model.intercepts, model.base_rates, objectives[_LEARNED])
-        for row, name in enumerate(arm.boosts, _EXPOSURE + 1):
-            objectives[row] = found.catalog.numbers(name, found.rows)
-        return objectives
 
 
 def _triggers(arm: Policy, found: Candidates) -> bool:

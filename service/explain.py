@@ -48,7 +48,7 @@ def _reason(slate: Slate, group: int) -> Reason:
         return "no_eligible_item"
     if relevance.max() < slate.arm.floor:
         return "below_floor"
-    if slate.policy == "utility" or slate.options["diversity"] < DEFAULT_DIVERSITY:
+    if slate.diversity < DEFAULT_DIVERSITY:
         return "not_diversified"
     labelled = slate.groups[slate.groups < found.catalog.tones.unlabelled]
     return "capped" if slate.search.caps and len(set(labelled)) < len(labelled) else "no_place"

@@ -1,6 +1,5 @@
-"""A finished list, with what it was chosen from."""
+"""A list, with what it was chosen from."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,26 +11,39 @@ from retrieval.search import Candidates, Search
 from service.cursor import Cursor
 from service.policies import Policy
 from service.queries import MAX_LIST, Query
-from service.stores.records import ListRecord
+from service.stores.records import ListRecord, UserState
 
 
-@dataclass(slots=True)
 class Slate:
-    query: Query
-    cursor: Cursor
-    at: float
-    arm: Policy
+    """Each of the engine's stages fills in its part."""
+
+    # retrieve
     policy: str  # the one applied, which is `utility` outside the trigger
-    options: dict[str, Any]
-    search: Search
+    diversity: float  # 0 under `utility`
     candidates: Candidates
+    # score
+    liftable: NDArray[np.bool_]  # above the floor
     objectives: NDArray[np.float64]
     utility: NDArray[np.float64]
+    # diversify
     picks: Positions  # among the candidates
     ids: list[str]
     keys: Keys
     groups: NDArray[np.int8]
-    clock: tuple[float, float, float, float]  # at the start, and after each of the three stages
+
+    def __init__(
+        self,
+        query: Query,
+        at: float,
+        user: UserState,
+        arm: Policy,
+        options: dict[str, Any],
+        cursor: Cursor,
+        search: Search,
+    ) -> None:
+        self.query, self.at, self.user, self.arm = query, at, user, arm
+        self.options, self.cursor, self.search = options, cursor, search
+        self.seconds: tuple[float, ...] = ()  # in each stage so far
 
     def next_cursor(self) -> str | None:
         more = self.candidates.more or len(self.picks) < len(self.utility)

@@ -28,11 +28,16 @@ def commands(page):
     for block in blocks(page, "sh"):
         for command in re.split(r"\n(?=[a-z])", block.replace("\\\n", "")):
             words = shlex.split(command, comments=True)
-            if words[0] in ("curl", "evenrank") and not {"analyze", "embed", "simulate", "--experiment"} & {*words}:
+            if words[0] in ("curl", "evenrank") and not {"analyze", "embed", "simulate", "--experiment"} & {
+                *words
+            }:
                 yield words
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if page.stem not in ELSEWHERE and any(commands(page))], ids=lambda page: page.stem)
+RUNNABLE = [page for page in PAGES if page.stem not in ELSEWHERE and any(commands(page))]
+
+
+@pytest.mark.parametrize("page", RUNNABLE, ids=lambda page: page.stem)
 def test_commands_and_requests_work(page, data, built_synthetic):
     folder = data.parent
     shutil.copy(built_synthetic / "catalog.parquet", folder)
@@ -47,7 +52,9 @@ def test_commands_and_requests_work(page, data, built_synthetic):
             else:
                 service = service or stack.enter_context(Service(data))
                 request = [word.replace("http://127.0.0.1:8000", service.url) for word in words]
-                done = subprocess.run([*request, "--silent", "--fail-with-body"], capture_output=True, text=True)
+                done = subprocess.run(
+                    [*request, "--silent", "--fail-with-body"], capture_output=True, text=True
+                )
                 assert done.returncode == 0, done.stdout
                 if request[1].endswith("/rerank"):
                     assert json.loads(done.stdout) == json.loads(blocks(page, "json")[0])

@@ -7,6 +7,7 @@ from pydantic import ValidationError
 from typing_extensions import TypedDict
 
 from retrieval.errors import InputError, Unavailable, UnknownItem
+from service.http.list_queue import Overloaded
 from service.http.worker import Worker
 
 
@@ -33,6 +34,7 @@ class Refusal(Exception):
         self.status, self.detail = status, detail
 
 
+BUSY: Error = {"detail": "the service is past its capacity; try again shortly"}
 EXPECTED = (Refusal, InputError, Unavailable, ValidationError)
 _AS_JSON = {"application/json": {"schema": {"$ref": "#/components/schemas/Error"}}}  # on HTML routes too
 ERRORS: dict[int | str, dict[str, Any]] = {
@@ -55,6 +57,8 @@ def answer_to(error: Exception) -> tuple[int, Error]:
         return error.status, {"detail": error.detail}
     if isinstance(error, UnknownItem):
         return 404, {"detail": str(error)}
+    if isinstance(error, Overloaded):
+        return 503, BUSY
     if isinstance(error, Unavailable):
         return 503, {"detail": "the store cannot do this now; nothing is lost by sending it again"}
     if isinstance(error, ValidationError):

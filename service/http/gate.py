@@ -18,6 +18,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from service.http.access import PROBES, Access
 from service.http.answers import EXPECTED, Refusal, answer_to
+from service.http.list_queue import Overloaded
 from service.http.metrics import ROUTES
 from service.http.simulation import SIMULATED_TIME, admit_simulated
 from service.http.worker import Worker
@@ -26,7 +27,6 @@ MAX_QUERY_BYTES = 1 << 20
 _JSON = (b"content-type", b"application/json")
 _EXTRA_HEADERS = {401: [(b"www-authenticate", b"Bearer")], 503: [(b"retry-after", b"1")]}
 _ROUTE_NUMBERS = {route[1:]: number for number, route in enumerate(ROUTES)}
-_BUSY = msgspec.json.encode({"detail": "the service is past its capacity; try again shortly"})
 _encode = msgspec.json.Encoder().encode
 log = structlog.get_logger()
 
@@ -35,7 +35,7 @@ Handler = tuple[Callable[[bytearray | bytes], Any], Callable[[Any, Worker], Awai
 
 class Gate:
     def __init__(self, app: ASGIApp, routers: Iterable[APIRouter], worker: Worker) -> None:
-        self._app, self._worker, self._access = app, worker, Access(worker.settings)
+        self._app, self.worker, self._access = app, worker, Access(worker.settings)
         self._max_wait = worker.settings.max_wait_ms / 1000
         self._turn_started = 0.0
         self._handlers: dict[tuple[str, str], Handler] = {}
@@ -56,27 +56,26 @@ class Gate:
             return await self._app(scope, receive, send)
         started, method, path = perf_counter(), scope["method"], scope["path"]
         content = None
-        if self._waited(started) > self._max_wait and path not in PROBES:
-            self._worker.metrics.count("requests_shed")
-            status, content = 503, _BUSY
-        else:
-            try:
-                headers = dict(scope["headers"])
-                self._access.check(method, path, headers)
-                if SIMULATED_TIME in headers:
-                    admit_simulated(self._worker, headers[SIMULATED_TIME])
-                if handler := self._handlers.get((method, path)):
-                    parse, endpoint, limit = handler
-                    body = parse(await _read_body(receive, headers, limit))
-                    status, content = 200, _encode(await endpoint(body, self._worker))
-                else:
-                    status = await self._pass_on(scope, receive, send)
-            except EXPECTED as error:
-                status, answer = answer_to(error)
-                content = _encode(answer)
-            except Exception:
-                log.exception("request_failed", method=method)
-                status, content = 500, _encode({"detail": "the service failed; its log has the cause"})
+        try:
+            if self._waited(started) > self._max_wait and path not in PROBES:
+                raise Overloaded
+            headers = dict(scope["headers"])
+            self._access.check(method, path, headers)
+            if SIMULATED_TIME in headers:
+                admit_simulated(self.worker, headers[SIMULATED_TIME])
+            if handler := self._handlers.get((method, path)):
+                parse, endpoint, limit = handler
+                body = parse(await _read_body(receive, headers, limit))
+                status, content = 200, _encode(await endpoint(body, self.worker))
+            else:
+                status = await self._pass_on(scope, receive, send)
+        except EXPECTED as error:
+            status, answer = answer_to(error)
+            content = _encode(answer)
+            self.worker.metrics.count("requests_shed", isinstance(error, Overloaded))
+        except Exception:
+            log.exception("request_failed", method=method)
+            status, content = 500, _encode({"detail": "the service failed; its log has the cause"})
         if content is not None:
             sent = [_JSON, (b"content-length", b"%d" % len(content)), *_EXTRA_HEADERS.get(status, ())]
             await send({"type": "http.response.start", "status": status, "headers": sent})
@@ -85,8 +84,8 @@ class Gate:
             _ROUTE_NUMBERS.get(path[1:].partition("/")[0], len(ROUTES) - 1),
             perf_counter() - started,
         )
-        self._worker.metrics.answered(route, status, seconds)
-        if self._worker.settings.access_log:  # the route and not the path, which can hold a user's id
+        self.worker.metrics.answered(route, status, seconds)
+        if self.worker.settings.access_log:  # the route and not the path, which can hold a user's id
             log.info(
                 "request", method=method, route=ROUTES[route], status=status, ms=round(seconds * 1000, 3)
             )

@@ -29,6 +29,7 @@ COUNTERS = {
     "lists_unlogged": "Lists left out of the log because the store was down and the buffer full",
     "requests_shed": "Requests refused because the worker was past its capacity",
 }
+_COUNTER_NUMBERS = {name: number for number, name in enumerate(COUNTERS)}
 BOUNDS = np.array([step * 10.0**power for power in range(-5, 1) for step in (1, 2.5, 5)] + [np.inf])
 LISTS, COVERED, DEGRADED, GROUPS = range(4)  # the columns of `lists`; GROUPS is the first of up to 13
 
@@ -64,18 +65,23 @@ class Metrics:
             slate.groups,
             tones,
             degraded,
-            *slate.clock,
+            slate.seconds,
         )
 
     def answered(self, route: int, status: int, seconds: float) -> None:
         _answer(self._routes, self._statuses, route, status, seconds)
 
     def count(self, name: str, amount: int = 1) -> None:
-        self._counters[list(COUNTERS).index(name)] += amount
+        self._counters[_COUNTER_NUMBERS[name]] += amount
+
+    def shed(self) -> None:
+        """A list request that was refused before it reached the application."""
+        self._statuses[0, 503] += 1
+        self.count("requests_shed")
 
     def compile(self, slate: Slate) -> None:
         """Runs the counting code once, on copies."""
-        _list(self._stages.copy(), self._lists.copy(), 0, slate.groups, 1, False, *slate.clock)
+        _list(self._stages.copy(), self._lists.copy(), 0, slate.groups, 1, False, slate.seconds)
         _answer(self._routes.copy(), self._statuses.copy(), 0, 200, 0.0)
 
     def totals(self) -> dict[str, Table]:
@@ -164,12 +170,9 @@ def _list(
     groups: NDArray[np.int8],
     tones: int,
     degraded: bool,
-    started: float,
-    retrieved: float,
-    scored: float,
-    finished: float,
+    stage_seconds: tuple[float, ...],
 ) -> None:
-    for stage, seconds in enumerate((retrieved - started, scored - retrieved, finished - scored)):
+    for stage, seconds in enumerate(stage_seconds):
         _observe(stages[stage], seconds)
     missing = (1 << tones) - 1
     for group in groups:

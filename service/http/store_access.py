@@ -1,7 +1,7 @@
 """A worker's way to its store: off the event loop, within a deadline, and knowing when it is down."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -25,8 +25,6 @@ class StoreAccess:
         self._readers = ThreadPoolExecutor(4, "store-read")
         self._writers = ThreadPoolExecutor(8 if store.remote else 1, "store-write")
         self._calls = 0
-        self._waiting: list[tuple[str, asyncio.Future[UserState | None]]] = []
-        self._batches: set[asyncio.Task[None]] = set()
 
     async def write(self, call: Callable[..., Result], *arguments: Any, patient: bool = False) -> Result:
         """A patient write has no deadline but the store's own, so its caller always learns how it ended."""
@@ -53,35 +51,16 @@ class StoreAccess:
         self.down = False
         return result
 
-    async def user(self, user_id: str) -> UserState | None:
-        """None if the store cannot say in time. Requests that arrive together share one round trip."""
+    async def users(self, user_ids: Sequence[str]) -> list[UserState] | None:
+        """None if the store cannot say in time."""
         if self.down:
             return None
-        if not self.store.remote:
-            try:
-                return self.store.users((user_id,))[0]
-            except Unavailable:
-                return None
-        if not self._waiting:
-            self._batches.add(task := asyncio.create_task(self._read_users()))
-            task.add_done_callback(self._batches.discard)
-        answer: asyncio.Future[UserState | None] = asyncio.get_running_loop().create_future()
-        self._waiting.append((user_id, answer))
-        return await answer
-
-    async def _read_users(self) -> None:
-        waiting, self._waiting = self._waiting, []
-        states: list[UserState | None] = [None] * len(waiting)
         try:
-            states[:] = await self.read(
-                self.store.users, [user for user, _ in waiting], timeout=self._read_timeout
-            )
+            if self.store.remote:
+                return await self.read(self.store.users, user_ids, timeout=self._read_timeout)
+            return self.store.users(user_ids)
         except Unavailable:
-            pass
-        finally:
-            for (_, answer), state in zip(waiting, states, strict=True):
-                if not answer.done():
-                    answer.set_result(state)
+            return None
 
     def close(self) -> None:
         for pool in (self._readers, self._writers):

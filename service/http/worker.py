@@ -16,6 +16,7 @@ from retrieval.cluster.retriever import ClusterRetriever
 from retrieval.data_folder import DataFolder, Release
 from retrieval.errors import InputError, Unavailable
 from service.engine import Engine
+from service.http.list_queue import ListQueue
 from service.http.metrics import Metrics
 from service.http.recorder import Recorder
 from service.http.store_access import StoreAccess
@@ -46,6 +47,9 @@ class Worker:
         self.access = StoreAccess(self.store, settings)
         self.counts = stored_counts(self.store, settings.exposure_half_life_hours)
         self.recorder = Recorder(self.access, self.counts, self.metrics)
+        self.lists = ListQueue(
+            lambda: (self.engine, self.now()), self.access, self.recorder, settings.max_wait_ms
+        )
         self.control = journals.read_control(self.store)
         self._catching_up = asyncio.Lock()
         self._refused: tuple[Release | None, float] = None, 0.0

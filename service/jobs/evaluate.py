@@ -86,8 +86,9 @@ def measure(engine: Engine, policy: str, focal_ids: Iterable[str], k: int | None
         slate = engine.related(Query.model_validate({"item_id": item_id, "k": k, "policy": served}), now)
         picks, found = slate.picks, slate.candidates
         if policy == "round_robin":
-            liftable = found.relevance >= slate.arm.floor
-            picks = round_robin(slate.utility, found.groups, liftable, lists.tones.unlabelled, len(picks))
+            picks = round_robin(
+                slate.utility, found.groups, slate.liftable, lists.tones.unlabelled, len(picks)
+            )
         elif policy == "discovery":
             engine.exposure.add(slate.arm.arm, slate.keys, now)
         lists.add(slate, picks)

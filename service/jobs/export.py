@@ -18,8 +18,9 @@ from retrieval.errors import UnknownItem
 from retrieval.reading.writing import write_table
 from service.engine import Engine
 from service.queries import Options, Query
+from service.stores.records import NOBODY
 
-CHUNK = 1_000
+CHUNK, AT_ONCE = 1_000, 50
 _job: tuple[Engine, Options, float]  # set before the fork, so that the processes share the engine's memory
 
 
@@ -67,18 +68,20 @@ def _chunks(engine: Engine) -> Iterator[list[str]]:
 
 def _lists(focal_ids: list[str]) -> _Lists:
     engine, options, now = _job
-    query = Query(item_id="-", **options.chosen())
+    chosen = options.chosen()
     lengths, item_ids, scores, groups = [], [], [np.empty(0)], [np.empty(0, np.int8)]
-    for query.item_id in focal_ids:
-        try:
-            slate = engine.related(query, now)
-        except UnknownItem:  # deleted meanwhile
-            lengths.append(0)
-            continue
-        lengths.append(len(slate.ids))
-        item_ids += slate.ids
-        scores.append(slate.utility[slate.picks])
-        groups.append(slate.groups)
+    for start in range(0, len(focal_ids), AT_ONCE):
+        queries = [Query(item_id=item_id, **chosen) for item_id in focal_ids[start : start + AT_ONCE]]
+        for slate in engine.related_to_each(queries, now, [NOBODY] * len(queries)):
+            if isinstance(slate, UnknownItem):  # deleted meanwhile
+                lengths.append(0)
+            elif isinstance(slate, Exception):
+                raise slate
+            else:
+                lengths.append(len(slate.ids))
+                item_ids += slate.ids
+                scores.append(slate.utility[slate.picks])
+                groups.append(slate.groups)
     return _Lists(focal_ids, lengths, "\0".join(item_ids), np.concatenate(scores), np.concatenate(groups))
 
 

@@ -126,10 +126,10 @@ class SqliteStore:
             _insert(db, "INSERT INTO lists (user, ts, body) VALUES {}", rows)
 
     def users(self, user_ids: Sequence[str]) -> list[UserState]:
-        found = [
-            self._query("SELECT saves, hidden FROM users WHERE user = ?", key_of(user)) for user in user_ids
-        ]
-        return [UserState.from_digits(*rows[0]) if rows else NOBODY for rows in found]
+        keys = list(map(key_of, user_ids))
+        statement = "SELECT user, saves, hidden FROM json_each(?) CROSS JOIN users ON user = value"
+        found = {user: digits for user, *digits in self._query(statement, str(keys))}
+        return [UserState.from_digits(*found[key]) if key in found else NOBODY for key in keys]
 
     def erase(self, user_id: str, now: float) -> None:
         user = key_of(user_id)
