@@ -146,7 +146,7 @@ def _latency(engine: Engine, bare: _Bare, catalog: Catalog, focal_rows: list[int
             catalog.vectors.array[other].tobytes(), first_depth(K), everything
         )
         times["bare_fanout_ms"].append(bare.seconds(list(searches.values())))
-    for row in focal_rows[:30]:
+    for row in focal_rows[:15]:
         timed("common_filter_ms", row, filters={"in_stock": True})
         timed(
             "rare_filter_ms", row, filters={"brand": catalog.item(0).attributes["brand"], "price": {"lt": 15}}

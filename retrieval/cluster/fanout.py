@@ -4,6 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable
 from math import inf, sqrt
+from operator import itemgetter
 from typing import Any
 
 from retrieval.cluster.layout import Partition, require_state
@@ -99,7 +100,7 @@ class Fanout:
                     horizons[group] = max(horizons[group], float(reply[-1]))
         shortlists = {}
         for group, pairs in scored.items():
-            pairs.sort(reverse=True)
+            pairs.sort(key=itemgetter(0), reverse=True)
             best = [element for score, element in pairs[:depth] if score >= horizons[group]]
             shortlists[group] = best, len(best) < len(pairs) or horizons[group] > -inf
         return shortlists

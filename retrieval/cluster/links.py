@@ -16,7 +16,9 @@ from retrieval.errors import InputError
 
 Address = tuple[str, int]
 Command = tuple[Any, ...]
+_PLAIN = {"protocol": 2, "driver_info": None, "socket_read_size": 1 << 17}  # no handshake; few reads
 GRACE = 0.01  # for an answer that has arrived while this process was busy, or waiting for another
+NEARLY = 0.95  # with this share of its own timeout left, a socket keeps it, which spares two system calls
 FRESH_SECONDS = 0.05  # a connection that was used so recently is taken to be open
 
 
@@ -24,8 +26,12 @@ def replies_to(connection: Any, count: int, deadline: float) -> list[Any]:
     """An error that Redis answers with is a reply like any other. A lost connection is raised."""
     replies: list[Any] = []
     for _ in range(count):
+        left = deadline - time.monotonic()
         try:
-            replies.append(connection.read_response(timeout=max(GRACE, deadline - time.monotonic())))
+            if NEARLY < left / connection.socket_timeout <= 1:
+                replies.append(connection.read_response())
+            else:
+                replies.append(connection.read_response(timeout=max(GRACE, left)))
         except redis.ResponseError as error:
             replies.append(error.with_traceback(None))
     return replies
@@ -62,7 +68,7 @@ class Links:
         # No retries here: only the caller knows whether a command may be repeated.
         own = {"socket_timeout": timeout, "socket_connect_timeout": timeout, "retry": Retry(NoBackoff(), 0)}
         try:
-            return self._kind(**self._options | place | own | {"protocol": 2, "driver_info": None})
+            return self._kind(**self._options | place | own | _PLAIN)
         except TypeError as error:
             raise InputError(f"redis_url (EVENRANK_REDIS_URL) has an unknown option: {error}") from None
 

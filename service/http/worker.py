@@ -1,7 +1,6 @@
 """One worker process's state, and the background work that keeps it current."""
 
 import asyncio
-import gc
 import sys
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -145,7 +144,6 @@ class Worker:
             self.release = release
             self._adopt(engine, self.engine.model)
         log.info("snapshot_loaded", snapshot=release.snapshot, items=engine.retriever.size)
-        gc.collect()  # so that the old snapshot's files are let go of now
 
     async def _fold(self) -> None:
         if self.engine.retriever.drift < 1 or self.degraded or not self.engine.retriever.size:

@@ -44,6 +44,7 @@ def migrate(
         )
     folder, file = DataFolder(data), data / "store.sqlite"
     release = folder.current()
+    origin = f"{release.snapshot} from {'Redis' if from_redis else 'SQLite'}"
     if not (from_redis or file.exists()):
         raise InputError(f"{data} has no store of its own; name the Redis that it used with --from-redis")
     with (
@@ -52,19 +53,19 @@ def migrate(
     ):
 
         def note(step: str) -> None:
-            target.append(_PROGRESS, [(step, release.snapshot.encode())])
+            target.append(_PROGRESS, [(step, origin.encode())])
 
         steps = {entry.key: entry.body.decode() for entry in target.read(_PROGRESS)}
-        if steps.get("begun") != release.snapshot:
+        if steps.get("begun") != origin:
             if _in_use(target):
                 raise InputError("this Redis already holds feedback or item changes; move into an empty one")
             steps = {}
         moved = Moved({}, None)
-        if steps.get("store") != release.snapshot:
+        if steps.get("store") != origin:
             note("begun")
             moved.records = copy_store(source, target, release, settings.exposure_half_life_hours)
             note("store")
-        if settings.retrieval == "redis" and steps.get("catalog") != release.snapshot:
+        if settings.retrieval == "redis" and steps.get("catalog") != origin:
             catalog = load_snapshot(folder.folder_of(release)).catalog
             snapshot = _Snapshot(catalog.tones, catalog.rows, catalog.batches)
             moved.catalog = load_catalog(snapshot, target, force=True, partitions=partitions)

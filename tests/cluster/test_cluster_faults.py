@@ -206,3 +206,32 @@ def test_a_node_joins_and_slots_move_with_no_failed_request(own_cluster, catalog
         assert sets() == 10
         assert {status for _, status in traffic.statuses} == {200}, traffic.statuses
         traffic.check_nothing_lost(cluster.url)
+
+
+def test_a_service_repairs_a_partition_that_lost_changes_and_outlasts_a_restart(cluster, catalog_file):
+    with serving(cluster, catalog_file) as service:
+        owners = {
+            key: cluster.node(port) for port, keys in cluster.keys("*:catalog:*").items() for key in keys
+        }
+        before = {key: node.dump(key) for key, node in owners.items()}
+        added = {"id": "new", "embedding": [1.0] * 32, "skin_tone": "darkest"}
+        assert service.http.put("/items", json={"items": [added]}).status_code == 200
+        assert service.http.delete("/items/00001").status_code == 200
+        for key in sorted(
+            owners, key=lambda key: key.endswith(b"items")
+        ):  # as after promoting a stale replica; the hashes last
+            owners[key].restore(key, 0, before[key], replace=True)
+
+        def changed():
+            answer = service.http.post("/related-items", json={"embedding": [1.0] * 32})
+            whole = answer.status_code == 200 and not answer.json()["degraded"]
+            gone = service.http.get("/items/00001").status_code == 404
+            return whole and gone and answer.json()["items"][0]["id"] == "new"
+
+        eventually(changed)
+        cluster.script("stop")
+        try:
+            assert service.http.post("/related-items", json={"embedding": [1.0] * 32}).status_code == 503
+        finally:
+            cluster.mend()
+        eventually(changed)
