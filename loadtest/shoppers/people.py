@@ -1,4 +1,4 @@
-"""Who the shoppers are. The shares of country and of new users are those of Kumar et al., section 5.3."""
+"""Who the shoppers are. The US share is that of Kumar et al., section 5.3; the rest are assumptions."""
 
 from typing import NamedTuple
 
