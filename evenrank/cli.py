@@ -1,6 +1,7 @@
 """The `evenrank` command."""
 
 import atexit
+import gc
 import importlib
 import os
 import pkgutil
@@ -13,6 +14,8 @@ import typer
 
 from evenrank import commands
 from retrieval.errors import InputError
+
+gc.set_threshold(50_000)  # imports and batches make many objects and few cycles; here, workers get it too
 
 app = typer.Typer(
     help="Related items that cover every skin tone and spread exposure.",

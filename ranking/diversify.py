@@ -64,7 +64,7 @@ def _select(
 ) -> Positions:
     tones = len(kernel) - 1
     may_skip = len(cap_limits) > 0 or content > 0
-    queues = make_queues(utility, groups, liftable, tones, len(utility) if may_skip else k)
+    queues = make_queues(utility, groups, liftable, tones, max(1, len(utility) if may_skip else k))
     plain = merge_by_utility(queues, utility, k, cap_values, cap_limits)
     if diversity < 1e-9:
         return plain

@@ -9,7 +9,7 @@ from numba import njit
 from numpy.typing import NDArray
 
 from ranking.queues import OPEN, Positions, beats, fits
-from ranking.residuals import ALPHA, Matrix, catch_up, condition
+from ranking.residuals import ALPHA, Matrix, compare, condition, eliminate
 
 
 @njit(cache=True, error_model="numpy")
@@ -40,16 +40,22 @@ def fill_places(
     recent = np.empty(len(places), np.int64)
     covariance, column = ALPHA * kernel, np.empty(len(kernel))
     tracked = len(utility) if content else 0
-    factors, progress = np.empty((tracked, 2 * window + 1)), np.zeros((tracked, 2), np.int64)
-    ceiling = np.zeros(tracked)  # log d² when last computed; it only falls until the window slides
+    factors = np.empty((window, tracked))
+    similarities = np.empty((window, tracked))  # a ring, with a row for each recent pick
+    residuals = np.ones(tracked)
 
     for step in range(len(places)):
-        start = max(0, step - window)
-        if start and content:
-            progress[:, 0] = 0
-            ceiling[:] = 0
-            for at in range(start, step):
-                catch_up(recent[at], recent, start, at, groups, kernel, vectors, content, factors, progress)
+        if step and content:
+            compare(recent[step - 1], groups, kernel, vectors, content, similarities[(step - 1) % window])
+            start = max(0, step - window)
+            if start:  # the oldest pick has left the window, so the factors start again
+                residuals[:] = 1
+            for at in range(start or step - 1, step):
+                eliminate(recent[at], similarities[at % window], factors, at - start, residuals)
+        elif step:
+            condition(covariance, column, groups[recent[step - 1]], 1.0)
+            if step > window:
+                condition(covariance, column, groups[recent[step - 1 - window]], -1.0)
 
         top, top_value, missing = OPEN, 0.0, 0
         for queue in range(len(queues)):
@@ -65,39 +71,31 @@ def fill_places(
             return
         promise_steps_in = missing >= len(places) - step
 
-        best, best_gain = OPEN, 0.0
+        best, best_gain = OPEN, -np.inf
         for queue in range(len(queues)):
-            for at in range(heads[queue], queues.shape[1]):
+            item = queues[queue, heads[queue]]
+            # Below the floor, an item takes no place that its utility would not give it.
+            if item == OPEN or not (liftable[item] or item == top):
+                continue
+            if promise_steps_in and not (liftable[item] and due >> groups[item] & 1):
+                continue
+            # Down a queue utility falls, so only a larger d² can win. Without content, a tone has one d².
+            largest = 0.0
+            for at in range(
+                heads[queue], queues.shape[1] if content and liftable[item] else heads[queue] + 1
+            ):
                 item = queues[queue, at]
-                # Below the floor, an item takes no place that its utility would not give it.
-                if item == OPEN or not (liftable[item] or item == top):
+                if item == OPEN:
                     break
-                tone = groups[item]
-                if promise_steps_in and not (liftable[item] and due >> tone & 1):
-                    break
-                gain = 2 * theta * (utility[item] - top_value)
-                if not content:
-                    # Items of one tone share d², so only the head of each queue can win.
-                    gain += np.log(1 - ALPHA + covariance[tone, tone])
-                    if beats(gain, item, best_gain, best):
-                        best, best_gain = item, gain
-                    break
-                if best != OPEN and gain < best_gain:
-                    break
-                if gone[item] or not beats(gain + ceiling[item], item, best_gain, best):
+                residual = residuals[item] if content else 1 - ALPHA + covariance[groups[item], groups[item]]
+                if residual <= largest or gone[item] or not (liftable[item] or item == top):
                     continue
-                if capped and not fits(item, picks, cap_values, cap_limits):
+                if content and capped and not fits(item, picks, cap_values, cap_limits):
                     continue
-                ceiling[item] = np.log(
-                    catch_up(item, recent, start, step, groups, kernel, vectors, content, factors, progress)
-                )
-                if beats(gain + ceiling[item], item, best_gain, best):
-                    best, best_gain = item, gain + ceiling[item]
+                largest, gain = residual, 2 * theta * utility[item] + np.log(residual)
+                if beats(gain, item, best_gain, best):
+                    best, best_gain = item, gain
 
         picks[places[step]] = recent[step] = best
         gone[best] = True
         due &= ~(1 << groups[best])
-        if not content:
-            condition(covariance, column, groups[best], 1.0)
-            if step >= window:
-                condition(covariance, column, groups[recent[step - window]], -1.0)

@@ -14,20 +14,19 @@ def make_queues(
 ) -> Positions:
     """The best `room` of each tone, then of labelled items below the floor, then of unlabelled items."""
     queues = np.full((tones + 2, room + 1), OPEN)
+    values = np.full(queues.shape, -np.inf)
     lengths = np.zeros(tones + 2, np.int64)
     for item in range(len(utility)):
-        queue = tones + 1 if groups[item] == tones else groups[item] if liftable[item] else tones
-        place = lengths[queue]
-        if place < room:
-            lengths[queue] += 1
-        elif utility[item] > utility[queues[queue, room - 1]]:
-            place -= 1
-        else:
+        group, value = np.int64(groups[item]), utility[item]
+        queue = (group if liftable[item] else tones) + (group == tones)
+        if value <= values[queue, room - 1]:
             continue
-        while place and utility[queues[queue, place - 1]] < utility[item]:
-            queues[queue, place] = queues[queue, place - 1]
+        place = min(lengths[queue], room - 1)
+        lengths[queue] += 1
+        while place and values[queue, place - 1] < value:
+            queues[queue, place], values[queue, place] = queues[queue, place - 1], values[queue, place - 1]
             place -= 1
-        queues[queue, place] = item
+        queues[queue, place], values[queue, place] = item, value
     return queues
 
 
@@ -37,7 +36,7 @@ def beats(value: float, item: int, best_value: float, best: int) -> bool:
     return best == OPEN or value > best_value or (value == best_value and item < best)
 
 
-@njit(cache=True)
+@njit(cache=True, _nrt=False)
 def fits(item: int, picks: Positions, cap_values: NDArray[np.int64], cap_limits: NDArray[np.int64]) -> bool:
     """Whether every cap has room for the item. The value 0 stands for none, and is not capped."""
     for cap in range(len(cap_limits)):

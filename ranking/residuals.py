@@ -9,7 +9,7 @@ from numba import njit
 from numpy.typing import NDArray
 
 ALPHA = 0.99  # below 1, or four picks would exhaust a kernel on four tones
-Matrix = NDArray[np.float64]
+Floats = Matrix = NDArray[np.float64]
 
 
 def tone_kernel(tones: int, sigma: float) -> Matrix:
@@ -35,46 +35,39 @@ def condition(covariance: Matrix, column: NDArray[np.float64], tone: int, sign: 
             covariance[row, other] -= column[row] * column[other] * scale
 
 
-@njit(cache=True, fastmath=True, inline="never")
-def cosine(vectors: NDArray[np.float32], first: int, second: int) -> float:
-    total = np.float32(0)
-    for dimension in range(vectors.shape[1]):
-        total += vectors[first, dimension] * vectors[second, dimension]
-    return float(total)
-
-
-@njit(cache=True, error_model="numpy")
-def catch_up(
-    item: int,
-    recent: NDArray[np.int64],
-    start: int,
-    end: int,
+@njit(cache=True, fastmath=True)
+def compare(
+    pick: int,
     groups: NDArray[np.int8],
     kernel: Matrix,
     vectors: NDArray[np.float32],
     content: float,
-    factors: Matrix,
-    progress: NDArray[np.int64],
-) -> float:
-    """Extend the item's Cholesky row to the picks recent[start:end], and return its d².
+    out: Floats,
+) -> None:
+    """Every other item's similarity to a pick, with c above 0."""
+    picked = vectors[pick]
+    for item in range(len(out)):
+        cosine = np.float32(0)
+        for dimension in range(len(picked)):
+            cosine += vectors[item, dimension] * picked[dimension]
+        out[item] = cosine
+    tone_parts = ALPHA * (1 - content) * kernel[groups[pick]]
+    for item in range(len(out)):
+        out[item] = ALPHA * content * out[item] + tone_parts[np.uint8(groups[item])]
 
-    factors[item] holds that row, then a ring of its similarities to the picks, then d². progress[item]
-    holds how far the row and the ring reach. Both are kept, so that no product is taken twice.
-    """
-    window = (factors.shape[1] - 1) // 2
-    for step in range(max(progress[item, 1], start), end):
-        pick = recent[step]
-        tone_part = (1 - content) * kernel[groups[item], groups[pick]]
-        factors[item, window + step % window] = ALPHA * (tone_part + content * cosine(vectors, item, pick))
-    progress[item, 1] = max(progress[item, 1], end)
-    residual = factors[item, -1] if progress[item, 0] else 1.0
-    for column in range(progress[item, 0], end - start):
-        pick = recent[start + column]
-        value = factors[item, window + (start + column) % window]
-        for earlier in range(column):
-            value -= factors[item, earlier] * factors[pick, earlier]
-        factors[item, column] = value / np.sqrt(factors[pick, -1])
-        residual -= factors[item, column] ** 2
-    progress[item, 0] = end - start
-    factors[item, -1] = residual
-    return residual
+
+@njit(cache=True, fastmath=True, error_model="numpy")
+def eliminate(pick: int, similarities: Floats, factors: Matrix, column: int, residuals: Floats) -> None:
+    """Add a pick's column to the Cholesky factors, and lower every item's d² by it."""
+    factor = factors[column]
+    for item in range(len(factor)):
+        factor[item] = similarities[item]
+    for earlier in factors[:column]:
+        weight = earlier[pick]
+        for item in range(len(factor)):
+            factor[item] -= weight * earlier[item]
+    scale = 1 / np.sqrt(residuals[pick])
+    factor[pick] = 0  # it is no candidate now, and its similarity to itself was not worked out
+    for item in range(len(factor)):
+        factor[item] *= scale
+        residuals[item] -= factor[item] * factor[item]

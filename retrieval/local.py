@@ -1,7 +1,7 @@
 """Retrieval from a snapshot on this machine, with the live changes made since."""
 
 from collections.abc import Collection, Iterable, Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -32,7 +32,9 @@ class LocalRetriever:
         self._unfolded = self._moved = 0  # live changes, and the rows that they added or killed
         self._index, self._table, self._totals = snapshot.index, snapshot.table, snapshot.geometry.counts
         self._additions = Additions(snapshot)
-        self._selection = lru_cache(maxsize=max(4, min(256, 8_000_000 // len(self._table))))(self._select)
+        self._selection = lru_cache(maxsize=max(4, min(256, 8_000_000 // len(self._table))))(
+            partial(_select, snapshot)
+        )
 
     def retrieve(self, search: Search) -> Candidates:
         """Start from the table of neighbours, and search only if that leaves a group short."""
@@ -89,12 +91,6 @@ class LocalRetriever:
             depth *= 2
             if search.caps:
                 selection = self._index.select(sieve.unblocked(found, selection.rows))
-
-    def _select(self, conditions: Filter, _edits: tuple[int, ...]) -> Selection:
-        rows = np.arange(len(self._table))
-        return self._index.select(
-            rows[self.catalog.passing(conditions, rows) & self.catalog.alive.array[: len(rows)]]
-        )
 
     def warm_up(self) -> None:
         """Compile the deep search now, so that no request waits for it."""
@@ -154,3 +150,11 @@ class LocalRetriever:
         self.size = int(np.count_nonzero(catalog.alive.values))
         self.applied = fresh[-1].sequence
         self._unfolded += len(fresh)
+
+
+def _select(snapshot: Snapshot, conditions: Filter, _edits: tuple[int, ...]) -> Selection:
+    """Not a method: a cache of one would keep a replaced retriever, and its files, alive in a cycle."""
+    catalog, rows = snapshot.catalog, np.arange(len(snapshot.table))
+    return snapshot.index.select(
+        np.flatnonzero(catalog.passing(conditions, rows) & catalog.alive.array[: len(rows)])
+    )

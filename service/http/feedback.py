@@ -60,7 +60,7 @@ async def add_events(body: NewEvents, worker: CurrentWorker) -> Accepted:
         )
         for event in body.events
     ]  # fmt: skip
-    new = await worker.access.write(worker.store.add_events, events) if events else []
+    new = await worker.events.add_events(events) if events else []
     if saved := [
         event.item_id for event, kept in zip(events, new, strict=True) if kept and event.type == "save"
     ]:

@@ -147,7 +147,7 @@ def _checked(items: list[NewItem] | list[ItemPatch], worker: Worker) -> dict[str
 
 
 async def _require(item_ids: list[str], worker: Worker) -> None:
-    if worker.access.down:
+    if worker.access.unreachable:
         raise Unavailable("the store is down")
     await worker.catch_up()  # another worker may have just added or removed them
     for item_id in await worker.using_catalog(worker.engine.retriever.unknown, item_ids):

@@ -52,7 +52,7 @@ class _AppFactory:
         if parent:
             threading.Thread(target=_stop_after, args=(parent,), daemon=True).start()
         sys.setswitchinterval(0.001)  # store threads get the interpreter lock back sooner from a busy loop
-        gc.set_threshold(20_000)  # the libraries hold many objects, and a list makes no cycles
+        gc.freeze()  # a full collection would otherwise walk all the libraries' objects, with requests waiting
         return app
 
 

@@ -21,15 +21,20 @@ class StoreAccess:
     def __init__(self, store: Store, settings: Settings) -> None:
         self.store = store
         self.down = False  # while true, requests do not wait on the store; the follower's next read clears it
+        self.unreachable = False  # down, and not just late for a list: writes are refused at once
         self._read_timeout, self._timeout = settings.read_timeout_ms / 1000, settings.write_timeout_ms / 1000
         self._readers = ThreadPoolExecutor(4, "store-read")
         self._writers = ThreadPoolExecutor(8 if store.remote else 1, "store-write")
         self._calls = 0
 
+    def require_room(self, waiting: int) -> None:
+        if self.unreachable or waiting >= MAX_WAITING_CALLS:
+            raise Unavailable("the store is not keeping up; try again shortly")
+
     async def write(self, call: Callable[..., Result], *arguments: Any, patient: bool = False) -> Result:
         """A patient write has no deadline but the store's own, so its caller always learns how it ended."""
-        if not patient and (self.down or self._calls >= MAX_WAITING_CALLS):
-            raise Unavailable("the store is not keeping up; try again shortly")
+        if not patient:
+            self.require_room(self._calls)
         self._calls += 1
         try:
             return await _within(None if patient else self._timeout, self._writers, call, *arguments)
@@ -44,11 +49,11 @@ class StoreAccess:
         except Unavailable as error:
             if not self.down:
                 log.error("store_down", cause=str(error))
-            self.down = True
+            self.down, self.unreachable = True, self.unreachable or timeout is None
             raise
         if self.down:
             log.info("store_back")
-        self.down = False
+        self.down = self.unreachable = False
         return result
 
     async def users(self, user_ids: Sequence[str]) -> list[UserState] | None:

@@ -15,6 +15,7 @@ from retrieval.cluster.retriever import ClusterRetriever
 from retrieval.data_folder import DataFolder, Release
 from retrieval.errors import InputError, Unavailable
 from service.engine import Engine
+from service.http.group_commit import GroupCommit
 from service.http.list_queue import ListQueue
 from service.http.metrics import Metrics
 from service.http.recorder import Recorder
@@ -44,6 +45,7 @@ class Worker:
         self._catalogs, self.store = open_catalogs(data, settings, serving=True)
         self.release = self._catalogs.current()
         self.access = StoreAccess(self.store, settings)
+        self.events = GroupCommit(self.access)
         self.counts = stored_counts(self.store, settings.exposure_half_life_hours)
         self.recorder = Recorder(self.access, self.counts, self.metrics)
         self.lists = ListQueue(

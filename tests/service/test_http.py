@@ -40,7 +40,7 @@ def test_a_list_has_the_documented_shape(service):
 
 def test_explanations_add_up_and_name_missing_tones(service):
     answer = service.related("00042", explain=True, skin_tones=["darkest", "lightest"])
-    plain = service.ids("00042", policy="utility", skin_tones=["darkest", "lightest"], k=40)
+    plain = service.ids("00042", policy="utility", skin_tones=["darkest", "lightest"], k=500)
     for item in answer["items"]:
         assert sum(item["explain"]["terms"].values()) == pytest.approx(item["score"])
         assert min(item["explain"]["utility_rank"], 21) == min(plain.index(item["id"]) + 1, 21)

@@ -1,0 +1,46 @@
+"""Batches of events that wait for the same disk go in as one transaction."""
+
+from collections import deque
+from collections.abc import Sequence
+from concurrent.futures import Future
+from itertools import islice
+
+from service.http.store_access import StoreAccess
+from service.stores.records import Event
+
+MOST_AT_ONCE = 2_000
+
+
+class GroupCommit:
+    def __init__(self, access: StoreAccess) -> None:
+        self._access = access
+        self._waiting: deque[tuple[Sequence[Event], Future[list[bool]]]] = deque()
+
+    async def add_events(self, events: Sequence[Event]) -> list[bool]:
+        if self._access.store.remote:  # Redis groups its own writes
+            return await self._access.write(self._access.store.add_events, events)
+        self._access.require_room(len(self._waiting))
+        outcome: Future[list[bool]] = Future()
+        self._waiting.append((events, outcome))
+        try:
+            return await self._access.write(self._write_through, outcome)
+        finally:
+            outcome.cancel()  # if its time ran out before its turn, it is not written
+
+    def _write_through(self, outcome: Future[list[bool]]) -> list[bool]:
+        """Runs in the one writing thread. An earlier call has often done the work."""
+        while not outcome.done():
+            events, owners = list[Event](), []
+            while self._waiting and len(events) < MOST_AT_ONCE:
+                batch, owner = self._waiting.popleft()
+                if owner.set_running_or_notify_cancel():
+                    events += batch
+                    owners.append((len(batch), owner))
+            try:
+                new = iter(self._access.store.add_events(events))
+                for length, owner in owners:
+                    owner.set_result(list(islice(new, length)))
+            except Exception as error:
+                for _, owner in owners:
+                    owner.set_exception(error)
+        return outcome.result()
