@@ -9,7 +9,8 @@ from numba import njit
 from numpy.typing import NDArray
 
 ALPHA = 0.99  # below 1, or four picks would exhaust a kernel on four tones
-Floats = Matrix = NDArray[np.float64]
+Floats = NDArray[np.float64]
+Matrix = NDArray[np.float64]
 
 
 def tone_kernel(tones: int, sigma: float) -> Matrix:

@@ -102,6 +102,9 @@ class LocalRetriever:
         sieve = Sieve(Search(vector, 1, 0.0, NO_KEYS, wanted), (), vector, self.random_cosine)
         sieve.unblocked(self._search(sieve, ABSENT, 1), rows)
 
+    def refresh(self) -> None:
+        """Nobody else changes this process's catalog."""
+
     @property
     def drift(self) -> float:
         """Live changes as a share of what the snapshot can carry before requests slow down."""

@@ -62,6 +62,9 @@ class Retriever(Protocol):
 
     def warm_up(self) -> None: ...
 
+    def refresh(self) -> None:
+        """Learn what other replicas have done to a catalog that they share."""
+
     def retrieve(self, search: Search) -> Candidates: ...
 
     def item(self, item_id: str) -> Item | None: ...

@@ -9,7 +9,6 @@ from retrieval.errors import InputError
 from retrieval.filters import Condition, Filter, among
 from retrieval.geometry import TYPICAL_NEIGHBOURS, relevance
 from retrieval.keys import ABSENT, Keys, Rows
-from retrieval.search import SPARE as SPARE
 from retrieval.search import Candidates, Search
 
 Flags = NDArray[np.bool_]

@@ -11,19 +11,15 @@ import structlog
 from threadpoolctl import threadpool_limits
 
 from retrieval.changes import Change
-from retrieval.cluster.registry import JOB_TIMEOUT, Registry
-from retrieval.cluster.retriever import ClusterRetriever
 from retrieval.data_folder import DataFolder, Release
-from retrieval.errors import InputError, Unavailable
+from retrieval.errors import InputError
 from retrieval.local import LocalRetriever
 from retrieval.search import Retriever
 from retrieval.snapshot import load_snapshot
 from service.engine import Engine
 from service.settings import Settings
 from service.stores import journals
-from service.stores.base import Store, open_store, read_all
-from service.stores.redis import open_redis
-from service.stores.redis_server import ServerStore
+from service.stores.base import Store, open_store
 from service.stores.shared_counts import stored_counts
 
 log = structlog.get_logger()
@@ -70,32 +66,15 @@ class _Snapshots:
         return open_retriever(self.folder, release, self.store)
 
 
-class _VectorSets:
-    def __init__(self, store: ServerStore, timeout: float, strict: bool) -> None:
-        self._store, self._timeout, self._strict = store, timeout, strict
-        self._registry = Registry(store.nodes)
-
-    def current(self) -> Release:
-        return self._registry.current().release
-
-    def open(self, release: Release) -> Retriever:
-        manifest = next((one for one in self._registry.read().catalogs if one.release == release), None)
-        if manifest is None:
-            raise Unavailable(f"the catalog {release.snapshot} has just been withdrawn; try again")
-        retriever = ClusterRetriever(self._store.nodes, manifest, self._timeout, self._strict)
-        retriever.apply(journals.as_changes(read_all(self._store, journals.ITEMS, retriever.applied)))
-        return retriever
-
-
 def open_catalogs(data: Path, settings: Settings, serving: bool = False) -> tuple[Catalogs, Store]:
-    """Where a service would give a degraded list, a command waits for the shard, and fails without it."""
     if settings.retrieval == "faiss":
         (folder := DataFolder(data)).current()  # a mistyped folder does not get an empty store
         store = open_store(data, settings)
         return _Snapshots(folder, store), store
-    shared = open_redis(settings.redis_url, settings.write_timeout_ms / 1000 if serving else JOB_TIMEOUT)
-    timeout = settings.search_timeout_ms / 1000 if serving else JOB_TIMEOUT
-    return _VectorSets(shared, timeout, strict=not serving), shared
+    from service.vector_sets import VectorSets  # only here, as Redis's client is slow to import
+
+    catalogs = VectorSets(settings, serving)
+    return catalogs, catalogs.store
 
 
 def use_one_thread() -> None:

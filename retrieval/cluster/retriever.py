@@ -17,8 +17,8 @@ from retrieval.cluster.records import NUMBERS, Fetched, Kinds, element_of, place
 from retrieval.errors import InputError, Unavailable, UnknownItem
 from retrieval.filters import Condition
 from retrieval.keys import ABSENT, Keys, Rows, key_of
-from retrieval.search import Candidates, Search
-from retrieval.sift import SPARE, Sieve, admit, cap_arrays, same_as
+from retrieval.search import SPARE, Candidates, Search
+from retrieval.sift import Sieve, admit, cap_arrays, same_as
 
 MARGIN = 1.125  # on the depth, for neighbours that 8-bit vectors put slightly too far down
 WIDEN_ABOVE, WIDEN_BY = (

@@ -1,7 +1,6 @@
 """One worker process's state, and the background work that keeps it current."""
 
 import asyncio
-import sys
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
@@ -11,10 +10,10 @@ from typing import Any, TypeVar
 import numpy as np
 import structlog
 
-from retrieval.cluster.retriever import ClusterRetriever
 from retrieval.data_folder import DataFolder, Release
 from retrieval.errors import InputError, Unavailable
 from service.engine import Engine
+from service.http.folding import fold_in_background
 from service.http.group_commit import GroupCommit
 from service.http.list_queue import ListQueue
 from service.http.metrics import Metrics
@@ -113,7 +112,7 @@ class Worker:
         await self.recorder.flush(self.now())
 
     async def _follow_store(self) -> None:
-        if isinstance(retriever := self.engine.retriever, ClusterRetriever):
+        if (retriever := self.engine.retriever).remote:
             async with self._catching_up:
                 await self.access.read(retriever.refresh)
         await self.catch_up()
@@ -148,36 +147,8 @@ class Worker:
         log.info("snapshot_loaded", snapshot=release.snapshot, items=engine.retriever.size)
 
     async def _fold(self) -> None:
-        if self.engine.retriever.drift < 1 or self.degraded or not self.engine.retriever.size:
-            return
-        lock = self.folder.lock("fold")
-        try:
-            with lock.acquire(blocking=False):  # spares a process where another worker's fold is under way
-                pass
-        except TimeoutError:
-            return
-        log.info("fold_started", snapshot=self.release.snapshot)
-        pipe = asyncio.subprocess.PIPE
-        # -P keeps the working directory off the import path.
-        command = (
-            sys.executable,
-            "-P",
-            "-m",
-            "service.jobs.fold",
-            str(self.folder.path),
-            self.release.snapshot,
-        )
-        process = await asyncio.create_subprocess_exec(*command, stdin=pipe, stderr=pipe)
-        assert process.stdin and process.stderr
-        try:
-            process.stdin.write(self.settings.model_dump_json(include={"redis_url"}).encode() + b"\n")
-            messages = await process.stderr.read()
-        finally:
-            process.stdin.close()
-        if await process.wait():
-            log.error("fold_failed", cause=messages.decode(errors="replace").strip().rpartition("\n")[2])
-            await asyncio.sleep(60)
-        await asyncio.sleep(5)  # time to load the result
+        if self.engine.retriever.drift >= 1 and self.engine.retriever.size and not self.degraded:
+            await fold_in_background(self.folder, self.release.snapshot, self.settings)
 
     async def _squash(self) -> None:
         if self.counts.squash_due():

@@ -1,0 +1,34 @@
+"""Starts the background fold, in a process of its own so that requests keep the worker."""
+
+import asyncio
+import sys
+
+import structlog
+
+from retrieval.data_folder import DataFolder
+from service.settings import Settings
+
+log = structlog.get_logger()
+
+
+async def fold_in_background(folder: DataFolder, snapshot: str, settings: Settings) -> None:
+    try:
+        with folder.lock("fold").acquire(blocking=False):
+            pass
+    except TimeoutError:  # another worker's fold is under way
+        return
+    log.info("fold_started", snapshot=snapshot)
+    # -P keeps the working directory off the import path.
+    command = sys.executable, "-P", "-m", "service.jobs.fold", str(folder.path), snapshot
+    pipe = asyncio.subprocess.PIPE
+    process = await asyncio.create_subprocess_exec(*command, stdin=pipe, stderr=pipe)
+    assert process.stdin and process.stderr
+    try:
+        process.stdin.write(settings.model_dump_json(include={"redis_url"}).encode() + b"\n")
+        messages = await process.stderr.read()
+    finally:
+        process.stdin.close()
+    if await process.wait():
+        log.error("fold_failed", cause=messages.decode(errors="replace").strip().rpartition("\n")[2])
+        await asyncio.sleep(60)
+    await asyncio.sleep(5)  # time to load the result

@@ -1,0 +1,32 @@
+"""The catalogs that are published in Redis."""
+
+from retrieval.cluster.registry import JOB_TIMEOUT, Registry
+from retrieval.cluster.retriever import ClusterRetriever
+from retrieval.data_folder import Release
+from retrieval.errors import Unavailable
+from retrieval.search import Retriever
+from service.settings import Settings
+from service.stores import journals
+from service.stores.base import read_all
+from service.stores.redis import open_redis
+
+
+class VectorSets:
+    def __init__(self, settings: Settings, serving: bool) -> None:
+        """Where a service would give a degraded list, a command waits for the shard, and fails without it."""
+        self.store = open_redis(
+            settings.redis_url, settings.write_timeout_ms / 1000 if serving else JOB_TIMEOUT
+        )
+        self._timeout = settings.search_timeout_ms / 1000 if serving else JOB_TIMEOUT
+        self._strict, self._registry = not serving, Registry(self.store.nodes)
+
+    def current(self) -> Release:
+        return self._registry.current().release
+
+    def open(self, release: Release) -> Retriever:
+        manifest = next((one for one in self._registry.read().catalogs if one.release == release), None)
+        if manifest is None:
+            raise Unavailable(f"the catalog {release.snapshot} has just been withdrawn; try again")
+        retriever = ClusterRetriever(self.store.nodes, manifest, self._timeout, self._strict)
+        retriever.apply(journals.as_changes(read_all(self.store, journals.ITEMS, retriever.applied)))
+        return retriever
