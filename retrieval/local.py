@@ -6,6 +6,7 @@ from functools import lru_cache, partial
 import numpy as np
 
 from retrieval.additions import Additions
+from retrieval.caps import unblocked
 from retrieval.catalog import Catalog, Item, batch_of
 from retrieval.changes import Change, outcome
 from retrieval.errors import InputError, UnknownItem
@@ -90,7 +91,7 @@ class LocalRetriever:
                 return found
             depth *= 2
             if search.caps:
-                selection = self._index.select(sieve.unblocked(found, selection.rows))
+                selection = self._index.select(unblocked(search, found, selection.rows))
 
     def warm_up(self) -> None:
         """Compile the deep search now, so that no request waits for it."""
@@ -100,7 +101,7 @@ class LocalRetriever:
             self.catalog.passing((Condition(name, any_of=b"", low=0.0),), rows)
         self._index.search_within(self._index.select(rows), self.catalog.vectors.array, vector, 1)
         sieve = Sieve(Search(vector, 1, 0.0, NO_KEYS, wanted), (), vector, self.random_cosine)
-        sieve.unblocked(self._search(sieve, ABSENT, 1), rows)
+        unblocked(sieve.search, self._search(sieve, ABSENT, 1), rows)
 
     def refresh(self) -> None:
         """Nobody else changes this process's catalog."""

@@ -4,7 +4,9 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
+from retrieval.caps import admit, cap_arrays
 from retrieval.catalog import Catalog
+from retrieval.cosines import nearest_first, worth_measuring
 from retrieval.errors import InputError
 from retrieval.filters import Condition, Filter, among
 from retrieval.geometry import TYPICAL_NEIGHBOURS, relevance
@@ -14,7 +16,6 @@ from retrieval.search import Candidates, Search
 Flags = NDArray[np.bool_]
 Floats = NDArray[np.float64]
 _UNFILTERED = np.empty(0, np.bool_)
-_UNCAPPED = np.empty((0, 0), np.int64), np.empty(0, np.int64)
 
 
 def same_as(catalog: Catalog, row: int, names: tuple[str, ...]) -> Filter:
@@ -22,21 +23,6 @@ def same_as(catalog: Catalog, row: int, names: tuple[str, ...]) -> Filter:
     if row == ABSENT:
         raise InputError("exclude_same needs a focal item; send item_id instead of embedding")
     return tuple(Condition(name, none_of=catalog.attribute(name).packed_keys(row)) for name in names)
-
-
-def cap_arrays(catalog: Catalog, caps: tuple[tuple[str, int], ...], rows: Rows) -> tuple[Keys, Keys]:
-    """Each cap's value for each row, and the limits."""
-    if not caps:
-        return _UNCAPPED
-    values = np.empty((len(caps), len(rows)), np.int64)
-    for at, (name, _) in enumerate(caps):
-        attribute = catalog.attribute(name)
-        if attribute.members.pool.used:
-            raise InputError(
-                f"max_per cannot cap {name!r}, which holds lists; use an attribute with one value"
-            )
-        values[at] = attribute.keys.array[rows]
-    return values, np.array([limit for _, limit in caps])
 
 
 class Sieve:
@@ -75,115 +61,6 @@ class Sieve:
         )  # fmt: skip
         return Candidates(catalog, focal_row, kept, keys, groups, cosines, scaled, more)
 
-    def unblocked(self, found: Candidates, rows: Rows) -> Rows:
-        """Those rows that the caps could still admit beside the candidates found so far."""
-        catalog, caps = found.catalog, self.search.caps
-        values, limits = cap_arrays(catalog, caps, found.rows)
-        overall, in_group = admit(found.groups, values, limits, len(self.search.groups), len(found.rows))
-        others, groups = cap_arrays(catalog, caps, rows)[0], catalog.groups.array[rows]
-
-        def blocked(taken: Flags, candidates: Keys) -> Flags:
-            result = np.zeros(candidates.shape[1], np.bool_)
-            for cap, limit in enumerate(limits):
-                used, counts = np.unique(values[cap, taken], return_counts=True)
-                result |= np.isin(candidates[cap], used[(counts >= limit) & (used != 0)])
-            return result
-
-        shut = blocked(overall, others)
-        for group in range(len(self.search.groups)):
-            members = np.flatnonzero(shut & (groups == group))
-            shut[members] = blocked(in_group & (found.groups == group), others[:, members])
-        return rows[~shut]
-
-
-@njit(cache=True, fastmath=True)
-def _measure(
-    vectors: NDArray[np.float32], rows: Rows, query: NDArray[np.float32], entries: Rows, out: Floats
-) -> None:
-    for entry in entries:
-        total = np.float32(0)
-        for dimension in range(len(query)):
-            total += vectors[rows[entry], dimension] * query[dimension]
-        out[entry] = total
-
-
-@njit(cache=True)
-def _worth_measuring(
-    vectors: NDArray[np.float32],
-    rows: Rows,
-    query: NDArray[np.float32],
-    searched: int,
-    groups: NDArray[np.int8],
-    eligible: Flags,
-    from_each: int,
-    overall: int,
-    cosines: Floats,
-) -> Rows:
-    """Fills in the cosines of the entries that could matter, and returns those entries.
-
-    Each group's run is in order, so it is read up to `from_each` eligible items, and further only while
-    it may still be among the `overall` nearest.
-    """
-    chosen, later = np.empty(len(rows), np.int64), np.empty(len(rows), np.int64)
-    count, waiting, taken = 0, 0, 0
-    for entry in range(len(rows)):
-        taken = taken if entry and groups[entry] == groups[entry - 1] else 0
-        if taken < from_each or entry >= searched:
-            chosen[count] = entry
-            count += 1
-        elif taken < overall:
-            later[waiting] = entry
-            waiting += 1
-        taken += eligible[entry]
-    _measure(vectors, rows, query, chosen[:count], cosines)
-    if not waiting:
-        return chosen[:count]
-    known = np.array([-cosines[entry] for entry in chosen[:count] if eligible[entry] and entry < searched])
-    bound = -np.partition(known, overall)[overall] if len(known) > overall else -np.inf
-    for at, entry in enumerate(later[:waiting]):
-        if cosines[entry - 1] >= bound:
-            _measure(vectors, rows, query, later[at : at + 1], cosines)
-            chosen[count] = entry
-            count += 1
-    return chosen[:count]
-
-
-@njit(cache=True)
-def _nearest_first(cosines: Floats, rows: Rows) -> Rows:
-    order = np.argsort(-cosines, kind="mergesort")
-    for start in range(1, len(order)):  # ties keep input order
-        at, entry = start, order[start]
-        while at and cosines[order[at - 1]] == cosines[entry] and rows[order[at - 1]] > rows[entry]:
-            order[at] = order[at - 1]
-            at -= 1
-        order[at] = entry
-    return order
-
-
-@njit(cache=True)
-def admit(
-    groups: NDArray[np.int8], values: Keys, limits: Keys, group_count: int, room: int
-) -> tuple[Flags, Flags]:
-    """Who gets in under the caps, taken in order: into one list of all, and into a list of their own group."""
-    admitted = np.zeros((2, len(groups)), np.bool_)
-    lists = np.empty((group_count + 1, room), np.int64)
-    lengths = np.zeros(group_count + 1, np.int64)
-    for entry, group in enumerate(groups):
-        for kind in range(2):
-            which = group if kind else group_count
-            fits = lengths[which] < room
-            for cap in range(len(limits)):
-                if fits and values[cap, entry]:
-                    used = 0
-                    for other in range(lengths[which]):
-                        used += values[cap, lists[which, other]] == values[cap, entry]
-                    fits = used < limits[cap]
-            if fits:
-                admitted[kind, entry] = True
-                lists[which, lengths[which]] = entry
-                lengths[which] += 1
-    return admitted[0], admitted[1]
-
 
 @njit(cache=True)
 def _sift(
@@ -218,7 +95,7 @@ def _sift(
     cosines = np.full(len(rows), np.nan)
     from_each = k // 2 + 1 + spare if in_order and not len(cap_limits) else len(rows)
     overall_need = max(k, TYPICAL_NEIGHBOURS) + spare
-    measured = _worth_measuring(
+    measured = worth_measuring(
         vectors, rows, query, searched, groups, allowed, from_each, overall_need, cosines
     )
 
@@ -226,7 +103,7 @@ def _sift(
     horizons, seen = np.full(len(wanted), np.inf), np.zeros(len(wanted), np.int64)
     eligible = np.empty(len(rows), np.int64)
     count, neighbours, asked, total, previous = 0, 0, 0, 0.0, ABSENT
-    for entry in measured[_nearest_first(cosines[measured], rows[measured])]:
+    for entry in measured[nearest_first(cosines[measured], rows[measured])]:
         if entry < searched:
             horizons[groups[entry]] = cosines[entry]
             seen[groups[entry]] += 1

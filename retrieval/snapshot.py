@@ -68,7 +68,7 @@ def write_snapshot(
 ) -> Geometry:
     """Read the items and store them. The snapshot is complete only after `index_snapshot`."""
     catalog, geometry = None, None
-    with tqdm(total=rows, desc="Reading", unit=" items", delay=1, mininterval=1) as progress:
+    with tqdm(total=rows, desc="Reading", unit=" items", mininterval=1) as progress:
         for batch in batches:
             if catalog is None or geometry is None:
                 catalog = Catalog.empty(tones, batch.vectors.shape[1], room=rows or 0)

@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 from ranking.diversify import NO_CAPS, NO_VECTORS, Caps
 from ranking.engagement import ACTIONS, lifts
 from ranking.utility import exposure_bonus, weighted_sum
+from retrieval.caps import cap_arrays
 from retrieval.errors import InputError
 from retrieval.filters import Filter, parse_filter
 from retrieval.items import unit_vectors
 from retrieval.keys import ABSENT, NO_KEYS, keys_of
 from retrieval.search import SPARE, Candidates, Retriever, Search
-from retrieval.sift import cap_arrays
 from service.cursor import Cursor, cursor_of
 from service.exposure import Exposure
 from service.model import Model

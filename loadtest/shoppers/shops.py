@@ -18,12 +18,13 @@ from service.engine import Engine
 from service.private_copy import CatalogPart, Stage, retrain
 from service.queries import Query
 from service.settings import Settings
+from service.slate import Slate
 from service.stores import journals
 from service.stores.base import Store
 from service.stores.records import Event
 
 SIMULATED_TIME = "X-Evenrank-Simulated-Time"
-EVENTS_AT_ONCE, ATTEMPTS, TIMEOUT_SECONDS = 2_000, 5, 600
+LISTS_AT_ONCE, EVENTS_AT_ONCE, ATTEMPTS, TIMEOUT_SECONDS = 50, 2_000, 5, 600
 
 Post = Callable[[str, dict[str, Any], float], Any]
 
@@ -40,15 +41,33 @@ class LocalShop:
         self.engine = Engine(old.retriever, stage.applied_to(old.settings), old.model, old.exposure)
 
     def lists(self, user_ids: list[str], focal_ids: list[str], now: float) -> list[Served]:
-        engine, records, served = self.engine, [], []
-        for user_id, focal_id, user in zip(user_ids, focal_ids, self._store.users(user_ids), strict=True):
-            slate = engine.related(Query(item_id=focal_id, user_id=user_id), now, user)
-            engine.exposure.add(slate.arm.arm, slate.keys, now)
-            if slate.ids:
-                records.append(slate.record(user_id, engine.running))
-            served.append(Served(slate.cursor.request_id, slate.arm.variant, slate.keys))
-        self._store.add_lists(records)
-        return served
+        engine, users, slates = self.engine, self._store.users(user_ids), dict[int, Slate]()
+        queries = [
+            Query(item_id=focal, user_id=user) for user, focal in zip(user_ids, focal_ids, strict=True)
+        ]
+        # A discovery list steers the next one. The others can be made together, which is faster.
+        steers = [
+            engine.policies.choose(one, engine.running).defaults["policy"] == "discovery" for one in queries
+        ]
+        batches = [[at] for at, alone in enumerate(steers) if alone]
+        others = [at for at, alone in enumerate(steers) if not alone]
+        batches += (others[start : start + LISTS_AT_ONCE] for start in range(0, len(others), LISTS_AT_ONCE))
+        for batch in batches:
+            made = engine.related_to_each([queries[at] for at in batch], now, [users[at] for at in batch])
+            for at, slate in zip(batch, made, strict=True):
+                if isinstance(slate, InputError):
+                    raise slate
+                engine.exposure.add(slate.arm.arm, slate.keys, now)
+                slates[at] = slate
+        ordered = [slates[at] for at in range(len(queries))]
+        self._store.add_lists(
+            [
+                slate.record(user, engine.running)
+                for slate, user in zip(ordered, user_ids, strict=True)
+                if slate.ids
+            ]
+        )
+        return [Served(slate.cursor.request_id, slate.arm.variant, slate.keys) for slate in ordered]
 
     def tell(self, events: list[Event], now: float) -> None:
         self._store.add_events(events)

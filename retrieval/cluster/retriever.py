@@ -6,6 +6,7 @@ from itertools import chain
 import numpy as np
 
 from retrieval.attributes import attribute_name
+from retrieval.caps import admit, cap_arrays
 from retrieval.catalog import Catalog, Item
 from retrieval.changes import Change
 from retrieval.cluster.editing import apply_to
@@ -18,7 +19,7 @@ from retrieval.errors import InputError, Unavailable, UnknownItem
 from retrieval.filters import Condition
 from retrieval.keys import ABSENT, Keys, Rows, key_of
 from retrieval.search import SPARE, Candidates, Search
-from retrieval.sift import Sieve, admit, cap_arrays, same_as
+from retrieval.sift import Sieve, same_as
 
 MARGIN = 1.125  # on the depth, for neighbours that 8-bit vectors put slightly too far down
 WIDEN_ABOVE, WIDEN_BY = (

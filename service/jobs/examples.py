@@ -40,7 +40,7 @@ class Log:
         feedback = Feedback(store)
         lists: list[tuple[float, int, int, int]] = []
         parts, saves = [], defaultdict(list)
-        for joined in tqdm(feedback.joined(), "Reading the log", unit=" batches", delay=2):
+        for joined in tqdm(feedback.joined(), "Reading the log", unit=" batches", delay=2, disable=None):
             lists += (
                 (one.ts, key_of(one.user_id), key_of(one.focal_id or ""), len(one.item_ids))
                 for one in joined.lists

@@ -41,7 +41,7 @@ def export(engine: Engine, out: Path, options: Options, spreadsheet_safe: bool =
     names = pl.Series([*engine.retriever.tones.names, None], dtype=pl.String)
     with (
         ProcessPoolExecutor(cores, multiprocessing.get_context("fork")) as pool,
-        tqdm(total=engine.retriever.size, desc="Exporting", unit=" lists", delay=1) as progress,
+        tqdm(total=engine.retriever.size, desc="Exporting", unit=" lists") as progress,
     ):
         pending: deque[Future[_Lists]] = deque([pool.submit(_lists, [])])
 

@@ -53,7 +53,7 @@ def train(engine: Engine, store: Store) -> Training:
     earlier = Examples.stacked(
         [
             log.examples(retriever, log.history(start), range(start, end))
-            for start, end in tqdm(list(periods), "Features", delay=2)
+            for start, end in tqdm(list(periods), "Features", delay=2, disable=None)
         ]
     )
     history = log.history(split)

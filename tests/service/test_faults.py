@@ -1,5 +1,6 @@
 """Real processes, killed, paused and starved."""
 
+import json
 import random
 import resource
 import signal
@@ -7,6 +8,7 @@ import socket
 import threading
 import time
 from contextlib import closing, contextmanager
+from http.client import HTTPResponse
 from itertools import chain, count
 
 import httpx
@@ -145,19 +147,25 @@ def request_bytes(body, length=None):
 
 
 def test_past_capacity_it_sheds_load_and_recovers(data):
-    with Service(data, env={"EVENRANK_MAX_WAIT_MS": "5"}) as service:
+    with Service(data, env={"EVENRANK_MAX_WAIT_MS": "20"}) as service:
         sockets = [socket.create_connection(("127.0.0.1", service.port)) for _ in range(200)]
         for _ in sockets:  # a turn of the loop accepts at least one
             service.http.get("/healthz")
-        service.process.send_signal(signal.SIGSTOP)
-        for one in sockets:
-            one.sendall(request_bytes(b'{"item_id": "00001", "k": 500}'))
-        service.process.send_signal(signal.SIGCONT)
-        answers = [one.recv(1000) for one in sockets]
+        for _ in range(3):  # it learns its capacity from the first burst, and then refuses unparsed
+            service.process.send_signal(signal.SIGSTOP)
+            for one in sockets:
+                one.sendall(request_bytes(b'{"item_id": "00001", "k": 500}'))
+            service.process.send_signal(signal.SIGCONT)
+            answers = list(map(HTTPResponse, sockets))
+            for answer in answers:
+                answer.begin()
+                assert set(json.load(answer)) & {"items", "detail"}
+            assert {(one.status, one.getheader("Retry-After")) for one in answers} == {
+                (200, None),
+                (503, "1"),
+            }
         for one in sockets:
             one.close()
-        assert {answer[9:12] for answer in answers} == {b"200", b"503"}
-        assert all(b"retry-after" in answer for answer in answers if answer[9:12] == b"503")
         assert len(service.ids("00001")) == 20
 
 

@@ -2,6 +2,7 @@ import json
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -99,6 +100,23 @@ def test_a_body_with_no_declared_length_is_limited_too(service):
         service.http.post("/related-items", content=iter([b" " * 65_536] * 20), headers=JSON).status_code
         == 413
     )
+
+
+def test_an_answer_with_no_body_is_sent_too(service):
+    assert service.http.head("/openapi.json").status_code == 200
+
+
+def test_racing_senders_count_each_event_once(service):
+    def send(start):
+        events = [
+            {"event_id": n, "type": "click", "user_id": "u", "item_id": "x"} for n in range(start, start + 10)
+        ]
+        return service.http.post("/events", json={"events": events}).json()
+
+    with ThreadPoolExecutor(16) as pool:
+        answers = list(pool.map(send, range(0, 500, 5)))
+    assert all(sum(answer.values()) == 10 for answer in answers)
+    assert sum(answer["accepted"] for answer in answers) == 505
 
 
 def test_dates_can_be_filtered_by_range(service):

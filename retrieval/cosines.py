@@ -1,0 +1,74 @@
+"""Exact cosines for a shortlist, and its order by them."""
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from retrieval.keys import Rows
+
+Flags = NDArray[np.bool_]
+Floats = NDArray[np.float64]
+
+
+@njit(cache=True, fastmath=True)
+def _measure(
+    vectors: NDArray[np.float32], rows: Rows, query: NDArray[np.float32], entries: Rows, out: Floats
+) -> None:
+    for entry in entries:
+        total = np.float32(0)
+        for dimension in range(len(query)):
+            total += vectors[rows[entry], dimension] * query[dimension]
+        out[entry] = total
+
+
+@njit(cache=True)
+def worth_measuring(
+    vectors: NDArray[np.float32],
+    rows: Rows,
+    query: NDArray[np.float32],
+    searched: int,
+    groups: NDArray[np.int8],
+    eligible: Flags,
+    from_each: int,
+    overall: int,
+    cosines: Floats,
+) -> Rows:
+    """Fills in the cosines of the entries that could matter, and returns those entries.
+
+    Each group's run is in order, so it is read up to `from_each` eligible items, and further only while
+    it may still be among the `overall` nearest.
+    """
+    chosen, later = np.empty(len(rows), np.int64), np.empty(len(rows), np.int64)
+    count, waiting, taken = 0, 0, 0
+    for entry in range(len(rows)):
+        taken = taken if entry and groups[entry] == groups[entry - 1] else 0
+        if taken < from_each or entry >= searched:
+            chosen[count] = entry
+            count += 1
+        elif taken < overall:
+            later[waiting] = entry
+            waiting += 1
+        taken += eligible[entry]
+    _measure(vectors, rows, query, chosen[:count], cosines)
+    if not waiting:
+        return chosen[:count]
+    known = np.array([-cosines[entry] for entry in chosen[:count] if eligible[entry] and entry < searched])
+    bound = -np.partition(known, overall)[overall] if len(known) > overall else -np.inf
+    for at, entry in enumerate(later[:waiting]):
+        if cosines[entry - 1] >= bound:
+            _measure(vectors, rows, query, later[at : at + 1], cosines)
+            chosen[count] = entry
+            count += 1
+    return chosen[:count]
+
+
+@njit(cache=True)
+def nearest_first(cosines: Floats, rows: Rows) -> Rows:
+    order = np.argsort(-cosines, kind="mergesort")
+    for start in range(1, len(order)):  # ties keep input order
+        at, entry = start, order[start]
+        while at and cosines[order[at - 1]] == cosines[entry] and rows[order[at - 1]] > rows[entry]:
+            order[at] = order[at - 1]
+            at -= 1
+        order[at] = entry
+    return order
