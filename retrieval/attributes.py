@@ -1,6 +1,7 @@
 """Attribute values in the form that filters, caps and boosts read."""
 
 import math
+import re
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -14,6 +15,8 @@ from retrieval.tones import plain_name
 
 Scalar = str | bool | int | float
 
+_DECIMAL = re.compile(r"-?[0-9]{1,18}(\.[0-9]{1,18})?")
+
 attribute_name = lru_cache(maxsize=1024)(plain_name)
 
 
@@ -23,13 +26,15 @@ def encode(value: Scalar | None) -> tuple[int, float]:
     if value is None:
         return 0, math.nan
     if isinstance(value, str):
-        return key_of(value), _unix_time(value)
+        return key_of(value), _number_in(value)
     if isinstance(value, bool):
         return key_of(str(value).lower()), float(value)
     return key_of(str(int(value) if value == int(value) else value)), float(value)
 
 
-def _unix_time(text: str) -> float:
+def _number_in(text: str) -> float:
+    if _DECIMAL.fullmatch(text):  # shops often send prices as text
+        return float(text)
     if text[4:5] != "-":
         return math.nan
     try:

@@ -148,3 +148,7 @@ class Catalog:
                 attribute = self.attributes.setdefault(name, Attribute())
                 attribute.write(row, [after.get(name)], self.rows)
                 attribute.edits += 1
+                if type(before.get(name)) is list and not np.diff(attribute.members.spans.values).any():
+                    attribute.members = Ragged.empty(
+                        np.int64
+                    )  # the last list is gone, so it can be capped again

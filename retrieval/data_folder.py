@@ -1,5 +1,6 @@
 """The data folder: its snapshots, and the one file that says which of them is published."""
 
+import fcntl
 import os
 import secrets
 import shutil
@@ -58,6 +59,19 @@ class DataFolder:
 
     def lock(self, job: str = "publish") -> FileLock:
         return FileLock(self.path / f"{job}.lock")
+
+    @contextmanager
+    def in_use(self, alone: bool = False) -> Iterator[None]:
+        """Services share the folder. Moving its store needs it alone, or later writes would be left behind."""
+        with (self.path / "serving.lock").open("a") as file:
+            try:
+                fcntl.flock(file, (fcntl.LOCK_EX if alone else fcntl.LOCK_SH) | fcntl.LOCK_NB)
+            except BlockingIOError:
+                cause = (
+                    "is being served; stop the service first" if alone else "is being migrated; wait for that"
+                )
+                raise InputError(f"{self.path} {cause}") from None
+            yield
 
     @contextmanager
     def draft(self, job: str) -> Iterator[Path]:

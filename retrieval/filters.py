@@ -37,6 +37,8 @@ def parse_filter(rules: Mapping[str, Any]) -> Filter:
 def _condition(name: str, rule: Any) -> Condition:
     if not isinstance(rule, dict):
         return Condition(name, any_of=_packed(rule))
+    if not rule:
+        raise InputError(f"the filter on {name!r} is empty; give a value, a list, or not, gt, gte, lt or lte")
     low, high = -math.inf, math.inf
     for operator in rule.keys() - {"not"}:
         bound = encode(rule[operator])[1]

@@ -25,7 +25,7 @@ BUILT_IN: dict[str, Any] = {
 # Defaults without and with a trained model. A model knows which items people want, and setting that aside
 # as freely as mere similarity costs saves in simulation. Tone coverage is the same either way.
 THETA = {False: 2.0, True: 40.0}
-EXPOSURE = {False: 0.35, True: 0.055}
+EXPOSURE = {False: 0.35, True: 0.07}
 
 
 def overlaid(options: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     ConfigDict,
     Discriminator,
@@ -37,6 +38,14 @@ Id = Annotated[
 ]
 PolicyName = Literal["utility", "inclusive", "discovery"]
 Name = Annotated[str, Field(min_length=1, max_length=256)]
+Label = Annotated[  # a tone's name, or its number on a scale
+    str,
+    GetPydanticSchema(
+        lambda _source, handler: handler(
+            Annotated[str, Field(max_length=256)] | Annotated[int, Field(ge=0, le=99), AfterValidator(str)]
+        )
+    ),
+]
 Names = Annotated[list[Name], Field(max_length=16)]
 Scalar = str | bool | Annotated[int, Field(ge=-(2**63), lt=2**64)] | float
 Values = Scalar | Annotated[list[Scalar], Field(max_length=10_000, fail_fast=True)]

@@ -10,7 +10,7 @@ from ranking.diversify import NO_VECTORS
 from ranking.utility import on_unit_scale
 from retrieval.errors import InputError
 from service.engine import Engine, checked_vectors
-from service.queries import STRICT, Embedding, Id, Name, Share
+from service.queries import STRICT, Embedding, Id, Label, Share
 
 MAX_CANDIDATES = 5_000
 _EXAMPLE: Any = [
@@ -24,7 +24,7 @@ _EXAMPLE: Any = [
 class Candidate(TypedDict):
     id: Id
     score: float
-    skin_tone: NotRequired[Name | None]
+    skin_tone: NotRequired[Label | None]
     embedding: NotRequired[Embedding | None]
 
 

@@ -6,6 +6,7 @@ from itertools import combinations
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
+from msgspec import to_builtins  # turns TOML's dates into ISO text
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 from pydantic_settings import (
@@ -56,6 +57,14 @@ class Variant(Defaults):
     weight: Positive = 1
     ranking: Ranking = Ranking()
     utility: Utility = Utility()
+
+    @model_validator(mode="after")
+    def _dial_takes_effect(self) -> Self:
+        if self.policy == "utility" and (self.diversity or self.content_diversity):
+            raise ValueError(
+                f"the variant {self.name!r} sets diversity, which its policy utility does not use"
+            )
+        return self
 
 
 class Experiment(BaseModel):
@@ -141,7 +150,7 @@ def load_settings(config: Path | None = None, **flags: Any) -> Settings:
         raise InputError(f"{config} is not valid TOML: {error}") from None
     given = {name: value for name, value in flags.items() if value is not None}
     try:
-        return Settings.model_validate(_merged(stored, EnvSettingsSource(_Variables)()) | given)
+        return Settings.model_validate(_merged(to_builtins(stored), EnvSettingsSource(_Variables)()) | given)
     except SettingsError as error:
         raise InputError(
             f"bad settings: {error}; lists and tables in variables are written as JSON"
@@ -158,4 +167,8 @@ def _merged(lower: dict[str, Any], higher: dict[str, Any]) -> dict[str, Any]:
 def _described(problem: ErrorDetails) -> str:
     cause = "no such setting" if problem["type"] == "extra_forbidden" else problem["msg"]
     place = ".".join(map(str, problem["loc"]))
+    if place in Options.model_fields:
+        cause += "; it belongs under [defaults]"
+    elif place == "experiments" and problem["type"] == "list_type":
+        cause += "; head each experiment with [[experiments]]"
     return f"{place}: {cause}" if place else cause.removeprefix("Value error, ")

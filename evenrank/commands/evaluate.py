@@ -83,6 +83,6 @@ def _gaps_as_text(gaps: dict[str, Any]) -> list[str]:
     )
     return [
         headline,
-        table([gaps["grouped_by"] or "", "items with a gap", "traffic", "missing"], categories),
-        table(["item", "traffic", "missing"], items),
+        table([gaps["grouped_by"] or "", "items with a gap", "requests", "missing"], categories),
+        table(["item", "requests", "missing"], items),
     ]

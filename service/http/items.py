@@ -1,5 +1,6 @@
 """Reading and changing items."""
 
+import math
 from typing import Annotated, Any
 
 from fastapi import APIRouter
@@ -7,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from typing_extensions import TypedDict
 
 from retrieval import changes
-from retrieval.attributes import attribute_name
+from retrieval.attributes import attribute_name, encode
 from retrieval.catalog import Item
 from retrieval.changes import Change
 from retrieval.errors import InputError, Unavailable, UnknownItem
@@ -15,7 +16,7 @@ from retrieval.items import MAX_ATTRIBUTES
 from service.engine import checked_vectors
 from service.http.answers import CurrentWorker
 from service.http.worker import Worker
-from service.queries import STRICT, Embedding, Id, Name, Values
+from service.queries import STRICT, Embedding, Id, Label, Name, Values
 from service.stores.journals import write_changes
 
 router = APIRouter(tags=["Items"])
@@ -27,9 +28,7 @@ class ItemPatch(BaseModel):
 
     id: Id
     embedding: Embedding | None = None
-    skin_tone: Annotated[str, Field(max_length=256)] | None = Field(
-        None, description="Null: not yet labelled."
-    )
+    skin_tone: Label | None = Field(None, description="Null: not yet labelled.")
     attributes: Annotated[dict[Name, Values | None], Field(max_length=MAX_ATTRIBUTES)] | None = None
 
 
@@ -126,12 +125,17 @@ async def delete_item(id: str, worker: CurrentWorker) -> Changed:
 def _checked(items: list[NewItem] | list[ItemPatch], worker: Worker) -> dict[str, Any]:
     """Refuses a bad batch, and returns the unit vector of each item that has an embedding."""
     retriever, seen, names = worker.engine.retriever, set(), set(worker.engine.retriever.attribute_names)
+    capped = {
+        attribute_name(name) for arm in worker.engine.policies.all for name in arm.defaults.get("max_per", ())
+    }
     for item in items:
         if item.id in seen:
             raise InputError(f"the id {item.id!r} appears twice in this batch")
         seen.add(item.id)
         try:
             retriever.tones.group_of(item.skin_tone)
+            for name, value in (item.attributes or {}).items():
+                _check_attribute(attribute_name(name), value, capped)
         except InputError as error:
             raise InputError(f"item {item.id!r}: {error}") from None
         names.update(map(attribute_name, item.attributes or ()))
@@ -144,6 +148,16 @@ def _checked(items: list[NewItem] | list[ItemPatch], worker: Worker) -> dict[str
         return {}
     vectors = checked_vectors(list(given.values()), retriever.dimensions, list(map(repr, given)))
     return dict(zip(given, vectors, strict=True))
+
+
+def _check_attribute(name: str, value: Any, capped: set[str]) -> None:
+    if name in ("skin_tone", "embedding"):
+        raise InputError(f"{name} goes beside `attributes`, not inside it")
+    if isinstance(value, list):
+        if name in capped:
+            raise InputError(f"the settings cap {name!r} with max_per, so it needs one value and not a list")
+    elif name == "created_at" and value is not None and math.isnan(encode(value)[1]):
+        raise InputError(f"created_at needs an ISO date such as 2027-01-04, not {value!r}")
 
 
 async def _require(item_ids: list[str], worker: Worker) -> None:

@@ -9,6 +9,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,6 +18,7 @@ import uvicorn
 from uvicorn.config import STARTUP_FAILURE
 from uvicorn.supervisors import Multiprocess
 
+from retrieval.data_folder import DataFolder
 from retrieval.errors import InputError
 from service.http.access import require_keys_off_loopback
 from service.http.app import create_app
@@ -66,7 +68,9 @@ def serve(data: Path, settings: Settings, announce: Callable[[str], None], simul
     """Runs until SIGTERM or Ctrl-C, then drains. `announce` gets the address once it is bound."""
     require_keys_off_loopback(settings)
     log_as_json()
-    with _bind(settings) as listener, tempfile.TemporaryDirectory(prefix="evenrank-") as metrics_folder:
+    writable = settings.retrieval == "faiss" and os.access(data, os.W_OK)
+    held = DataFolder(data).in_use() if writable else nullcontext()
+    with held, _bind(settings) as listener, tempfile.TemporaryDirectory(prefix="evenrank-") as metrics_folder:
         factory = _AppFactory(data.absolute(), settings, Path(metrics_folder), simulation)
         app: Gate | _AppFactory = factory
         if settings.workers == 1:

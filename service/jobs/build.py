@@ -6,16 +6,21 @@ from pathlib import Path
 import numpy as np
 from filelock import Timeout
 
+from retrieval.changes import WHOLE
 from retrieval.cluster.registry import JOB_TIMEOUT
 from retrieval.data_folder import DataFolder, Release
 from retrieval.errors import InputError
+from retrieval.keys import keys_of
 from retrieval.local import LocalRetriever
 from retrieval.reading import CatalogFile
 from retrieval.snapshot import index_snapshot, load_snapshot, stored_keys, write_snapshot
+from service.engine import Engine
 from service.jobs.load import load_catalog, roll_back_catalog
 from service.jobs.settling import Built, refuse_if_cut_short, settle_live_changes
+from service.opening import apply_changes
 from service.settings import Settings
-from service.stores.base import open_store
+from service.stores.base import Store, open_store, read_all
+from service.stores.journals import ITEMS, pending_changes
 from service.stores.redis import open_redis
 
 
@@ -49,23 +54,33 @@ def _build_snapshot(
         geometry = write_snapshot(draft, source.tones, source.batches(), source.rows)
         release = Release(draft.name, int(geometry.counts.sum()), last.replaced)
         if not force:
-            refuse_if_cut_short(_share_lost(folder, last, draft))
+            refuse_if_cut_short(_share_lost(folder, last, draft, store))
         index_snapshot(draft)
         retriever = LocalRetriever(load_snapshot(draft))
         release, live = settle_live_changes(store, retriever, retriever.item, release, prefer_file)
+        built = Built(
+            release, retriever.dimensions, geometry.counts.tolist(), list(retriever.attribute_names), live
+        )
+        apply_changes(retriever, list(pending_changes(store, release)))
+        Engine(
+            retriever, settings
+        )  # a catalog that workers with these settings would refuse is not published
         with folder.lock():
             folder.publish([*folder.releases(), release], draft)
-    return Built(
-        release, retriever.dimensions, geometry.counts.tolist(), list(retriever.catalog.attributes), live
-    )
+    return built
 
 
-def _share_lost(folder: DataFolder, last: Release, draft: Path) -> float:
+def _share_lost(folder: DataFolder, last: Release, draft: Path, store: Store) -> float:
     try:
         published = stored_keys(folder.folder_of(last))
     except InputError:  # nothing is published yet, or what is needs replacing
         return 0.0
-    return float(np.isin(published, stored_keys(draft), invert=True).mean())
+    # A fold publishes the items that were added live, but no file removes those.
+    added = keys_of(
+        entry.key.partition("\0")[0] for entry in read_all(store, ITEMS) if entry.key.endswith(f"\0{WHOLE}")
+    )
+    lost = np.isin(published[np.isin(published, added, invert=True)], stored_keys(draft), invert=True)
+    return float(lost.mean()) if len(lost) else 0.0
 
 
 def roll_back(data: Path, settings: Settings) -> Release:

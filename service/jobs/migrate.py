@@ -48,6 +48,7 @@ def migrate(
     if not (from_redis or file.exists()):
         raise InputError(f"{data} has no store of its own; name the Redis that it used with --from-redis")
     with (
+        folder.in_use(alone=True),
         closing(open_redis(from_redis, TIMEOUT) if from_redis else SqliteSource(file, TIMEOUT)) as source,
         closing(open_redis(settings.redis_url, TIMEOUT)) as target,
     ):

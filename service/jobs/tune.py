@@ -116,6 +116,9 @@ def plot(tuning: Tuning, keep: float, out: Path) -> None:
                 label=label,
                 zorder=3,
             )
+        axes.annotate(
+            "along each line, θ falls to the left", (0.02, 0.02), xycoords="axes fraction", color="grey"
+        )
         axes.axvline(keep, color="grey", linestyle=":", label=f"keep {keep:g}")
         axes.set(xlabel="Relevance kept", title=title)
         axes.spines[["top", "right"]].set_visible(False)

@@ -1,13 +1,17 @@
 """The store interface. A write that returns is on disk; one that cannot be done raises Unavailable."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple, Protocol
+
+import structlog
 
 from retrieval.data_folder import DataFolder
 from service.settings import Settings
 from service.stores.records import Event, ListRecord, UserState
+
+log = structlog.get_logger()
 
 
 class Entry(NamedTuple):
@@ -51,12 +55,22 @@ class Store(Protocol):
 
 
 def open_store(folder: Path, settings: Settings) -> Store:
+    note = folder / "served-with-redis"
     if settings.redis_url:
         from service.stores.redis import open_redis
 
+        with suppress(OSError):  # a replica needs no folder, nor one that it can write to
+            note.touch()
         return open_redis(settings.redis_url, settings.write_timeout_ms / 1000)
     from service.stores.sqlite import SqliteStore
 
+    if note.exists():
+        remedy = f"set EVENRANK_REDIS_URL, or delete {note} if you have moved to SQLite"
+        log.warning(
+            "redis_store_not_used",
+            cause="this folder's feedback and live changes are in Redis",
+            remedy=remedy,
+        )
     return SqliteStore(folder / "store.sqlite", settings.write_timeout_ms / 1000)
 
 

@@ -154,6 +154,34 @@ def test_an_experiment_is_logged_by_period_and_stops_without_a_restart(data, tmp
     assert set(rows) == {(period, *arm) for period in ("before", "during", "after") for arm in arms.items()}
 
 
+def test_a_change_that_cannot_take_effect_is_refused_or_undone(data, redis_server):
+    def patch(**attributes):
+        return change(service, "PATCH", {"id": near, "attributes": attributes})
+
+    with Service(data, env={"EVENRANK_DEFAULTS__MAX_PER": '{"brand": 9}'}) as service:
+        near = service.ids("00001")[0]
+        assert patch(brand=["a", "b"]) == patch(skin_tone="darkest") == patch(created_at="yesterday") == 422
+        assert patch(price="0.50") == 200 and service.ids("00001", filters={"price": {"lt": 1}}) == [near]
+        assert patch(pattern=["a", "b"]) == patch(pattern="a") == 200
+        assert len(service.ids("00001", max_per={"pattern": 20})) == 20
+        moving = run("migrate", "--data", data, env={"EVENRANK_REDIS_URL": redis_server.url}, check=False)
+        assert "stop the service" in moving.stderr
+
+
+def test_items_added_live_do_not_make_the_file_look_cut_short(tmp_path, catalog):
+    catalog.head(3).write_parquet(file := tmp_path / "three.parquet")
+    run("build", file, "--data", tmp_path)
+    built = DataFolder(tmp_path).current()
+    with Service(tmp_path) as service:
+        change(service, "PUT", *catalog.slice(3, 250).select("id", "embedding").to_dicts())
+        eventually(lambda: DataFolder(tmp_path).current() != built, 90)
+    assert "250 items were added live" in run("build", file, "--data", tmp_path).stdout
+    refused = run(
+        "build", file, "--data", tmp_path, env={"EVENRANK_UTILITY__BOOSTS": '{"rating": 1}'}, check=False
+    )
+    assert refused.returncode and "rating" in refused.stderr
+
+
 def test_a_redis_that_can_evict_is_refused(data, tmp_path):
     with Redis(tmp_path, "--maxmemory-policy", "allkeys-lru") as server:
         done = run("serve", "--data", data, "--port", 0, env={"EVENRANK_REDIS_URL": server.url}, check=False)
