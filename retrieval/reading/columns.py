@@ -10,6 +10,7 @@ from retrieval.errors import InputError
 from retrieval.items import MAX_ATTRIBUTES
 from retrieval.reading.formats import header_key
 from retrieval.reading.options import ReadOptions
+from retrieval.tones import plain_name
 
 ALWAYS_TEXT = ("title", "image_url", "color")
 SHOWN_NAMES = (*ALWAYS_TEXT, "created_at")  # attributes that the product itself reads
@@ -146,4 +147,15 @@ def _attribute_names(headers: list[str]) -> dict[str, str]:
         bare = header.removeprefix("attributes.")  # items in the shape that PUT /items takes
         name = shown.get(header_key(bare), bare)
         names[header] = header if name in headers or name in names.values() else name
+    _refuse_lookalikes(names)
     return names
+
+
+def _refuse_lookalikes(names: dict[str, str]) -> None:
+    first_headers: dict[str, str] = {}
+    for header, name in names.items():
+        if (first := first_headers.setdefault(plain_name(name), header)) != header:
+            raise InputError(
+                f"the columns {first!r} and {header!r} would both be {plain_name(name)!r} in a filter; "
+                "rename or remove one"
+            )

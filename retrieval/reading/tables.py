@@ -46,6 +46,9 @@ class Table:
         if len(set(self.headers)) < len(self.headers):
             repeated = next(header for header in self.headers if self.headers.count(header) > 1)
             raise InputError(f"{path} has two columns named {repeated!r}; rename or remove one")
+        for header in self.headers:
+            if header.startswith("^") and header.endswith("$"):  # Polars takes such a name for a pattern
+                raise InputError(f"{path} has a column named {header!r}; rename it without the ^ or the $")
 
     def batches(self, on_bad_row: BadRowHandler | None = None) -> Iterator[pl.DataFrame]:
         """A row that cannot be split into cells is an error, unless `on_bad_row` takes it."""
@@ -63,7 +66,9 @@ class Table:
             yield
         except (UnicodeError, pa.ArrowException, pl.exceptions.PolarsError, OSError) as error:
             if isinstance(error, UnicodeError) or "invalid UTF8" in str(error):
-                raise InputError(f"{self.path} is not UTF-8 text; save it with that encoding") from error
+                raise InputError(
+                    f'{self.path} is not UTF-8 text; save it with that encoding (in Excel, as "CSV UTF-8")'
+                ) from error
             raise InputError(
                 f"cannot read {self.path} as {self.format} ({str(error).strip()[:200]}); "
                 "check that the file is complete and that its extension names its format"

@@ -70,6 +70,10 @@ class VectorReader:
             raw = padded
         problems = {at: self._length_problem(int(lengths[at])) for at in np.flatnonzero(~fits).tolist()}
         if column.dtype == pl.String:
+            for at in np.flatnonzero(lengths == 1).tolist():  # such as a spreadsheet's #N/A
+                problems[at] = (
+                    f"the vector is {column[at][:40]!r}, not a list of two or more numbers, such as [0.1, 0.2]"
+                )
             shortened = column.str.contains("...", literal=True).arg_true()
             problems |= dict.fromkeys(shortened, "the vector was shortened with '...' when it was saved")
         return raw, problems

@@ -350,3 +350,21 @@ def test_foundations(shared_data):
     items = read_file(shared_data / "foundations.parquet")
     assert len(items.ids) == items.file.rows == 6816
     assert np.bincount(items.groups) / 6816 == pytest.approx([0.36, 0.35, 0.17, 0.12], abs=0.01)
+
+
+@pytest.mark.parametrize("extension", FORMATS)
+@pytest.mark.parametrize(("one", "other"), [("Price", "price"), ("in stock", "In-Stock"), ("Title", "title")])
+def test_headers_that_a_filter_cannot_tell_apart_are_refused(read, extension, one, other):
+    with pytest.raises(InputError, match=f"'{one}' and '{other}'"):
+        read({one: ["1"], other: ["2"]}, extension)
+
+
+@pytest.mark.parametrize("extension", FORMATS)
+def test_a_header_that_polars_takes_for_a_pattern_is_refused(read, extension):
+    with pytest.raises(InputError, match="rename it without"):
+        read({"^price$": ["1"]}, extension)
+
+
+def test_a_spreadsheets_error_in_a_vector_cell_is_quoted(read):
+    with pytest.raises(InputError, match=r"row 3.*the vector is '#N/A', not a list"):
+        read({"embedding": ["[1, 2]", "#N/A"]})
