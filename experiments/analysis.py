@@ -17,6 +17,7 @@ from experiments.reading.files import log_batches
 from experiments.reading.log import WORKERS, reduce_log
 from experiments.reading.summary import OPTIONAL, REQUIRED, TOP
 from experiments.reading.users import read_users
+from experiments.regression import quiet_fits
 from experiments.report.page import render
 from experiments.sections import checks, decision, effects, exposure, levels, segments, timeline
 from experiments.study import LeftOut, Result, Study, prepare
@@ -118,7 +119,7 @@ def build_report(study: Study, simulated: bool = False, margin: float = DEFAULT_
             return None
 
     def run(sections: dict[str, Section]) -> None:
-        with ThreadPoolExecutor(WORKERS) as pool:
+        with quiet_fits(), ThreadPoolExecutor(WORKERS) as pool:
             results = pool.map(attempt, sections, sections.values())
             report.update(
                 zip(

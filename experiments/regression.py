@@ -8,7 +8,8 @@ each user's influence on the treatment coefficient. The result equals a fit on e
 import math
 import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -107,6 +108,18 @@ def estimate(sample: Sample, model: Model, controls: Sequence[pl.Series] = ()) -
     return replace(result, change=change, low=low, high=high)
 
 
+@contextmanager
+def quiet_fits() -> Iterator[None]:
+    """Two cells and two parameters fit exactly, which statsmodels takes for separation.
+
+    Real separation gets a note from `estimate`. Enter this before starting threads that fit: a library
+    call in one thread can put back the warning filters that it found, and so drop another's.
+    """
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ModelWarning)
+        yield
+
+
 def _obstacle(sums: CellSums, model: Model, means: list[float | None]) -> str | None:
     for name, users in zip(ARMS, sums.users_by_arm, strict=True):
         if users < 2:
@@ -137,9 +150,7 @@ def _fit(
 ) -> tuple[float, NDArray[Any], NDArray[Any]]:
     """The treatment coefficient, each cell's fitted mean, and its residuals' pull on the coefficient."""
     size = cells.size
-    with _WARNINGS_LOCK, warnings.catch_warnings(), np.errstate(all="ignore"):
-        # Two cells and two parameters fit exactly, which statsmodels takes for separation.
-        warnings.simplefilter("ignore", ModelWarning)
+    with _WARNINGS_LOCK, quiet_fits(), np.errstate(all="ignore"):
         glm = GLM(cells.total / size, design, FAMILIES[model](), var_weights=size)
         try:
             fit = glm.fit(scale=1.0, wls_method="pinv", tol=1e-10, rtol=1e-12)

@@ -3,6 +3,8 @@
 from experiments.outcomes import OUTCOMES
 from experiments.study import Result
 
+FEW_USERS = 100  # in an arm
+
 
 def percent(change: float) -> str:
     digits = 0 if abs(change) >= 0.995 else 1
@@ -47,6 +49,11 @@ def _warnings(report: Result) -> list[str]:
         found.append(f"The arms differed before the experiment in: {'; '.join(report['balance']['uneven'])}.")
     if report["spillover"] and not report["spillover"]["ok"]:
         found.append("The control arm's lists drifted towards a variant's, so effects may be understated.")
+    if few := [f"{arm} has {n}" for arm, n in report["srm"]["users"].items() if 0 < n < FEW_USERS]:
+        found.append(
+            f"There are very few users: {', '.join(few)}. With under {FEW_USERS} in an arm, intervals "
+            "can be too narrow, so treat these results as a rough guide."
+        )
     return found
 
 
@@ -60,7 +67,9 @@ def _conclusion(report: Result, variant: str) -> Result:
     effects = {row["outcome"]: row for row in report["effects"] if row["variant"] == variant}
     guardrails = [row for row in report["non_inferiority"] if row["variant"] == variant]
     smallest = {row["outcome"]: row for row in report["power"] if row["variant"] == variant}
-    reasons = [_guardrail(row, smallest.get(row["outcome"])) for row in guardrails]
+    reasons = [
+        _guardrail(row, smallest.get(row["outcome"]), effects.get(row["outcome"])) for row in guardrails
+    ]
     reasons += [_effect(effects[name]) for name in ("deeper_saves", "entropy", "saved_all_tones")]
     reasons += _exposure(report["arms"][report["control"]], report["arms"][variant], report["k"])
 
@@ -97,10 +106,14 @@ def _engagement(guardrails: list[Result]) -> tuple[str, str]:
         return "undecided", doubt
     if guardrails[0] not in held:
         return "undecided", "there are too few saves to judge engagement"
-    return "good", f"{names(held)} held"
+    moves = {
+        "rose": [row for row in held if row["low"] > 0],
+        "held": [row for row in held if row["low"] <= 0],
+    }
+    return "good", " while ".join(f"{names(rows)} {verb}" for verb, rows in moves.items() if rows)
 
 
-def _guardrail(row: Result, power: Result | None) -> str:
+def _guardrail(row: Result, power: Result | None, unadjusted: Result | None) -> str:
     label = OUTCOMES[row["outcome"]].label
     if row["change"] is None or power is None:
         return f"{label} cannot be compared: {row['note']}."
@@ -113,6 +126,8 @@ def _guardrail(row: Result, power: Result | None) -> str:
         f"this sample detects changes of {power['smallest_effect']:.1%}.",
     }[row["state"]]
     change = f"{subject} per user changed by {percent(row['change'])} (95% interval {interval(row)})."
+    if row["variance_reduced"] and unadjusted and unadjusted["change"] is not None:
+        change += f" The verdict rests on this, not on the unadjusted {percent(unadjusted['change'])}."
     return f"{change} {finding}"
 
 
@@ -137,8 +152,8 @@ def _exposure(control: Result, arm: Result, k: int) -> list[str]:
             f"{arm['div_at_k']:.1%} of lists held every tone in their top {k}, "
             f"against {control['div_at_k']:.1%} in control."
         )
-    gini = f"The Gini of impressions was {arm['gini']:.2f} against {control['gini']:.2f}"
+    gini = f"The Gini of impressions was {arm['gini']:.3f} against {control['gini']:.3f}"
     if arm["saves"] and control["saves"]:
-        gini += f", and of saves {arm['gini_saves']:.2f} against {control['gini_saves']:.2f}"
+        gini += f", and of saves {arm['gini_saves']:.3f} against {control['gini_saves']:.3f}"
     unequal = not 0.8 < arm["impressions"] / control["impressions"] < 1.25
     return [*sentences, gini + ("; a smaller arm's Gini is higher by chance alone." if unequal else ".")]

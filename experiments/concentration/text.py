@@ -37,9 +37,12 @@ def describe_urn(result: dict[str, Any]) -> str:
 
 def describe_market(result: dict[str, Any]) -> str:
     lines = [f"Means over {result['settings']['runs']:,} simulated maps", ""]
-    lines.append(_line("", [title for title, _ in MARKET_COLUMNS.values()]))
-    for name, row in result["recommenders"].items():
-        lines.append(_line(name, [_cell(key, row[key]) for key in MARKET_COLUMNS]))
+    rows = result["recommenders"]
+    columns = {key: [_cell(key, row[key]) for row in rows.values()] for key in MARKET_COLUMNS}
+    if columns["welfare"] == columns["utility"]:  # they differ only by loyalty and the externality
+        del columns["welfare"]
+    lines.append(_line("", [MARKET_COLUMNS[key][0] for key in columns]))
+    lines += [_line(name, cells) for name, *cells in zip(rows, *columns.values(), strict=True)]
     for setting, points in result.get("sensitivity", {}).items():
         lines += ["", _line(f"Gini by {setting}", [f"{point['value']:g}" for point in points])]
         lines += [
@@ -56,4 +59,4 @@ def _cell(key: str, value: float | None) -> str:
 
 
 def _line(label: str, cells: list[str]) -> str:
-    return f"{label:14}" + "".join(f"{cell:>11}" for cell in cells)
+    return f"{label:14}" + "".join(f"{cell:>13}" for cell in cells)

@@ -1,6 +1,7 @@
 """The report's plots. An arm has one colour throughout, and every bar on an estimate is a 95% interval."""
 
 from collections.abc import Callable
+from statistics import median_low
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -11,6 +12,7 @@ from matplotlib.ticker import MaxNLocator
 from experiments.drawing import INK, as_percent, colour, draw_lorenz, panels
 from experiments.outcomes import OUTCOMES, effect_label
 from experiments.study import Result
+from experiments.verdict import percent
 
 TONE_RAMP = LinearSegmentedColormap.from_list("tones", ["#f2dcc4", "#d3a273", "#96603a", "#432818"])
 LABEL_LENGTH = 36
@@ -38,9 +40,11 @@ def forest(
     variants = report["variants"]
     figure, axes = panels(len(columns), 1 + len(labels) * (0.16 + 0.11 * min(len(variants), 6)), sharey=True)
     for panel, (title, rows) in zip(axes, columns.items(), strict=True):
+        placed = []
         for index, variant in enumerate(variants):
             own = [row for row in rows if row["variant"] == variant]
             places = [labels.index(label(row)) + _dodge(index, len(variants)) for row in own]
+            placed += [(at, row, colour(index + 1)) for at, row in zip(places, own, strict=True)]
             panel.hlines(
                 places,
                 *_ends(own),
@@ -54,7 +58,7 @@ def forest(
         panel.set_title(title)
         panel.grid(axis="x")
         panel.spines["left"].set_visible(False)
-        _limit(panel.set_xlim, panel.get_xlim(), rows)
+        _clip(panel, placed)
         as_percent(panel.xaxis, signed=True, ticks=max(3, 7 // len(columns)))
     axes[0].set_yticks(range(len(labels)), [short(text) for text in labels])
     axes[0].set_ylim(len(labels) - 0.5, -0.5)
@@ -74,9 +78,11 @@ def series(report: Result, columns: dict[str, list[Result]], step: str, title: s
         return None
     figure, axes = panels(len(columns), 3)
     for panel, (name, rows) in zip(axes, columns.items(), strict=True):
+        placed = []
         for index, variant in enumerate(report["variants"]):
             own = [row for row in rows if row["variant"] == variant]
             places = [row[step] + _dodge(index, len(report["variants"])) / 2 for row in own]
+            placed += [(at, row, colour(index + 1)) for at, row in zip(places, own, strict=True)]
             panel.vlines(
                 places,
                 *_ends(own),
@@ -88,7 +94,7 @@ def series(report: Result, columns: dict[str, list[Result]], step: str, title: s
         panel.set(title=name, xlabel=title)
         panel.grid(axis="y")
         panel.xaxis.set_major_locator(MaxNLocator(7, integer=True, steps=[1, 2, 5, 10]))
-        _limit(panel.set_ylim, panel.get_ylim(), rows)
+        _clip(panel, placed, upright=True)
         as_percent(panel.yaxis, signed=True)
     return figure
 
@@ -204,12 +210,29 @@ def _ends(rows: list[Result]) -> tuple[list[float], list[float]]:
     return [row["low"] for row in rows], [row["high"] for row in rows]
 
 
-def _limit(apply: Callable[[float, float], object], span: tuple[float, float], rows: list[Result]) -> None:
-    """Every estimate stays in view, but a very wide interval runs off, so as not to flatten the rest."""
-    lows, highs = _ends(rows)
-    ceiling = max(1, 1.5 * max(row["change"] for row in rows), 3 * float(np.median(highs)))
-    if span[1] > ceiling:
-        apply(min(0, *lows) - 0.05 * ceiling, ceiling)
+def _clip(panel: Axes, placed: list[tuple[float, Result, str]], upright: bool = False) -> None:
+    """An extreme interval ends in an arrow, so as not to flatten the rest. Each row has a place and colour."""
+    lows, highs = _ends([row for _, row, _ in placed])
+    ceiling = max(1, 2 * median_low(highs))
+    if max(highs) <= ceiling:
+        return
+    (panel.set_ylim if upright else panel.set_xlim)(min(0, *lows) - 0.05 * ceiling, ceiling)
+    for place, row, shade in placed:
+        edge = (place, ceiling) if upright else (ceiling, place)
+        if row["high"] > ceiling:
+            panel.plot(*edge, "^" if upright else ">", color=shade, markersize=6, clip_on=False)
+        if row["change"] > ceiling:
+            panel.annotate(
+                percent(row["change"]),
+                edge,
+                (0, -7) if upright else (-7, 0),
+                textcoords="offset points",
+                ha="center" if upright else "right",
+                va="top" if upright else "center",
+                size=8.5,
+                color=shade,
+                bbox={"facecolor": "white", "edgecolor": "none", "pad": 1},
+            )
 
 
 def _dodge(index: int, count: int) -> float:

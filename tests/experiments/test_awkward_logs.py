@@ -11,8 +11,10 @@ from hypothesis import strategies as st
 from experiments.analysis import build_report
 from experiments.reading.summary import REQUIRED
 from experiments.report.page import render
+from experiments.report.plots import forest
 from experiments.sections import checks, effects
 from experiments.traits import grouped
+from experiments.verdict import percent
 from retrieval.errors import InputError
 
 IS_TREATED = pl.col("variant") == "treatment"
@@ -156,3 +158,27 @@ def test_a_log_with_no_tones_still_reports_engagement(study_of, small_log):
 def test_positions_that_never_reach_the_top_are_refused(study_of, small_log):
     with pytest.raises(InputError, match="no position from 1 to 20"):
         study_of(small_log.with_columns(pl.col("position") + 20))
+
+
+def test_very_few_users_get_a_caution(study_of, small_log, report):
+    assert "very few users" in build_report(study_of(small_log))["warnings"][-1]
+    assert "very few users" not in " ".join(report["verdict"])
+
+
+def test_the_card_says_which_change_in_saves_decides(report):
+    unadjusted, adjusted = (percent(report[key][0]["change"]) for key in ("effects", "non_inferiority"))
+    page = render(report)
+    assert "<dt>Saves, unadjusted</dt>" in page
+    assert f"The verdict uses <b>{adjusted}</b>" in page
+    assert f"not on the unadjusted {unadjusted}." in page
+
+
+def test_an_extreme_estimate_is_clipped_and_named():
+    rows = [
+        {"variant": "b", "outcome": name, "change": change, "low": 0.1, "high": high}
+        for name, change, high in [("a", 0.5, 0.8), ("b", 0.6, 1.1), ("c", 7.61, 70)]
+    ]
+    (panel,) = forest({"variants": ["b"]}, {"": rows}, lambda row: row["outcome"]).axes
+    assert 1.1 < panel.get_xlim()[1] < 3
+    assert [text.get_text() for text in panel.texts] == ["+761%"]
+    assert [line.get_ydata()[0] for line in panel.lines if line.get_marker() == ">"] == [2]

@@ -126,3 +126,10 @@ def test_impossible_settings_are_refused():
 def test_plots(tmp_path, arguments, plots):
     run(*arguments, "--out", str(tmp_path))
     assert [ElementTree.parse(path).getroot().tag[-3:] for path in tmp_path.iterdir()] == ["svg"] * plots
+
+
+@pytest.mark.parametrize("loyalty", ["0", "2"])
+def test_welfare_is_shown_only_where_it_differs_from_utility(loyalty):
+    shown = CliRunner().invoke(app, ["market", "--runs", "3", "--periods", "5", "--loyalty", loyalty]).stdout
+    assert "Paired p   Lowered in" in shown
+    assert ("Welfare" in shown) == (loyalty != "0")

@@ -93,7 +93,7 @@ def test_finds_arms_that_differed_before(study_of, no_effect):
 
 
 @pytest.mark.parametrize(
-    ("lift", "state", "words"), [(1.6, "good", "and saves held"), (0.6, "bad", "saves fell")]
+    ("lift", "state", "words"), [(1.6, "good", "and saves rose"), (0.6, "bad", "saves fell")]
 )
 def test_verdict_follows_the_evidence(study_of, lift, state, words):
     report = build_report(study_of(planted(2000, save_lift=lift).drop("purchase", "value")))
