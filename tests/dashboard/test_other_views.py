@@ -4,6 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.dashboard.shops import ADMIN_KEY, READ_KEY, change, enter_key, get
+from tests.running import Service, run
 
 VIEWS = ("Compare", "Monitor", "Label", "Supply gaps")
 
@@ -124,3 +125,16 @@ def test_the_api_reference_makes_a_request(demo, visit):
     page.get_by_role("button", name="Try it out").click()
     page.get_by_role("button", name="Execute").click()
     expect(page.locator(".live-responses-table")).to_contain_text(get(demo, "/readyz")["snapshot"])
+
+
+def test_a_catalog_with_no_tones_explains_itself(tmp_path, visit):
+    rows = [f"i{n},b{n % 2},#0000{n:02},{n}.5,1 {n + 1}" for n in range(30)]
+    (tmp_path / "c.csv").write_text("\n".join(["id,Brand,color,Unit Price,embedding", *rows]))
+    run("build", tmp_path / "c.csv", "--data", tmp_path / "data")
+    with Service(tmp_path / "data") as service:
+        page = visit(service)
+        expect(page.get_by_role("link", name="give some in Label")).to_be_in_viewport()
+        expect(page.locator(".tone-bar").first).to_contain_text("Not labelled")
+        page.get_by_role("link", name="Supply gaps").click()
+        expect(page.locator(".tiles")).to_contain_text("With a gap\N{EN DASH}")
+        expect(page.get_by_label("Group by").locator("option")).to_have_text(["Brand"])

@@ -7,6 +7,18 @@ import { itemTone, toneChip } from "./tones.js";
 
 const chips = (some) => h("span", { class: "chips" }, some);
 
+const MOST_NUMBERS = 12; // sizes make groups, and prices do not
+
+/** Judged by a few items: hex colours and continuous numbers would give nearly a group for each item. */
+function makesGroups(name, sample) {
+  const values = sample
+    .flatMap((item) => Object.entries(item.attributes))
+    .filter(([header]) => header.toLowerCase().replace(/[\s_-]+/g, "_") === name)
+    .map(([, value]) => value);
+  const numbers = new Set(values.filter((value) => typeof value === "number"));
+  return numbers.size <= MOST_NUMBERS && !values.some((value) => /^#[0-9a-f]{6}$/i.test(value));
+}
+
 function scarcest({ categories }, { tones }) {
   const lacking = (tone) => sum(categories.map(({ missing }) => missing[tone] ?? 0));
   const tone = tones.reduce((most, other) => (lacking(other) > lacking(most) ? other : most));
@@ -24,7 +36,9 @@ function groups({ grouped_by: grouping, categories }) {
     whole(group.traffic_with_gap),
   ];
   const columns = [words(grouping ?? "group"), "Tones to source", "With a gap", "Requests"];
-  return panel("What to source", "The most requested first", table(columns, categories.map(row), "gaps"));
+  const requested = categories.some((group) => Math.round(group.traffic_with_gap) > 0);
+  const order = requested ? "The most requested first" : "None of these has been requested lately";
+  return panel("What to source", order, table(columns, categories.map(row), "gaps"));
 }
 
 function focalItems(found, items) {
@@ -39,9 +53,14 @@ function focalItems(found, items) {
 }
 
 export async function gaps({ catalog, query }) {
-  const found = await get("catalog/gaps", { group_by: query.get("by"), limit: 50 });
+  const [found, sample] = await Promise.all([
+    get("catalog/gaps", { group_by: query.get("by"), limit: 50 }),
+    get("catalog/items", { limit: 100 }),
+  ]);
   const items = await lookUp(found.items.map((gap) => gap.id));
-  const names = catalog.attributes.filter(isDescriptive).map((name) => [name, words(name)]);
+  const names = catalog.attributes
+    .filter((name) => name === found.grouped_by || (isDescriptive(name) && makesGroups(name, sample.items)))
+    .map((name) => [name, words(name)]);
   const onchange = ({ target }) => (location.hash = `#/gaps?${new URLSearchParams({ by: target.value })}`);
   const grouping = select([...(found.grouped_by ? [] : [["", "Nothing"]]), ...names], found.grouped_by, { onchange });
   const about =
@@ -58,8 +77,8 @@ export async function gaps({ catalog, query }) {
       tile("Items checked", whole(found.checked), `the busiest and a sample, of ${whole(catalog.items)}`),
       tile(
         "With a gap",
-        percent(found.items_with_gap / (found.checked || 1), 1),
-        counted(found.items_with_gap, "item"),
+        found.checked ? percent(found.items_with_gap / found.checked, 1) : "–",
+        found.checked ? counted(found.items_with_gap, "item") : "nothing was checked",
       ),
       found.items_with_gap > 0 && scarcest(found, catalog),
     ),

@@ -26,14 +26,15 @@ export const toneChip = (tone, text = tone ? words(tone) : "No tone") =>
 
 export const showsNoPerson = (item) => !item.skin_tone && Boolean(item.skin_tone_label);
 
-export const itemTone = (item) =>
-  toneChip(item.skin_tone, item.skin_tone ? undefined : showsNoPerson(item) ? "No person" : "Not labelled");
+export const whyNoTone = (item) => (showsNoPerson(item) ? "No person" : "Not labelled");
 
-/** A stacked bar of [tone, amount] pairs, with its figures beneath it. */
+export const itemTone = (item) => toneChip(item.skin_tone, item.skin_tone ? undefined : whyNoTone(item));
+
+/** A stacked bar of [tone, amount] pairs, with its figures beneath it. A third element renames the tone. */
 export function toneBar(amounts, written) {
   const part = ([tone, amount]) => h("i", { style: { flexGrow: amount * 1000, background: toneColor(tone) } });
-  const entry = ([tone, amount]) =>
-    h("li", { class: amount ? null : "absent" }, toneChip(tone), " ", h("b", {}, written(amount)));
+  const entry = ([tone, amount, text]) =>
+    h("li", { class: amount ? null : "absent" }, toneChip(tone, text), " ", h("b", {}, written(amount)));
   return h(
     "div",
     { class: "tone-bar" },

@@ -2,23 +2,28 @@
 import { empty, h, note } from "../dom.js";
 import { decimal, sum } from "../format.js";
 import { picture } from "../picture.js";
-import { itemTone, toneBar, toneChip } from "../tones.js";
+import { itemTone, toneBar, toneChip, whyNoTone } from "../tones.js";
 import { explain, WHY_MISSING } from "./why.js";
 
 export const meanRelevance = ({ items }) => sum(items.map((entry) => entry.explain.relevance)) / items.length;
+
+const reasonsOf = (answer) => Object.entries(answer.missing_tones).filter(([, why]) => why !== "not_requested");
+
+/** Whether no eligible item has a tone. */
+export const isToneless = (answer) =>
+  answer.items.length > 0 &&
+  answer.items.every((entry) => !entry.skin_tone) &&
+  reasonsOf(answer).every(([, why]) => why === "no_eligible_item");
 
 /** `page` has the catalog, the items by id, and `link`. `baseline` is the utility list, for the other one. */
 export function list(title, about, answer, page, baseline = null) {
   const { catalog, items } = page;
   const entries = answer.items;
-  const counts = [...catalog.tones, null].map((tone) => [
-    tone,
-    entries.filter((entry) => entry.skin_tone === tone).length,
-  ]);
-  const covered = counts.filter(([tone, count]) => tone && count).length;
-  const reasons = Object.entries(answer.missing_tones).filter(([, why]) => why !== "not_requested");
-  const toneless = entries.length > 0 && !covered && reasons.every(([, why]) => why === "no_eligible_item");
-  const missing = toneless ? [] : reasons;
+  const counts = catalog.tones.map((tone) => [tone, entries.filter((entry) => entry.skin_tone === tone).length]);
+  const covered = counts.filter(([, count]) => count).length;
+  const kinds = entries.filter((entry) => !entry.skin_tone).map((entry) => whyNoTone(items.get(entry.id) ?? entry));
+  const others = [...new Set(kinds)].sort().map((text) => [null, kinds.filter((kind) => kind === text).length, text]);
+  const missing = isToneless(answer) ? [] : reasonsOf(answer);
   const before = baseline && new Set(baseline.items.map((entry) => entry.id));
   const isLifted = (entry) => Boolean(before) && !before.has(entry.id);
   const arrow = h("span", { class: "lifted" }, "↑");
@@ -65,10 +70,7 @@ export function list(title, about, answer, page, baseline = null) {
         entries.length > 0 && note(`Relevance ${decimal(meanRelevance(answer))}`),
       ),
     ),
-    toneBar(
-      counts.filter(([tone, count]) => tone || count),
-      String,
-    ),
+    toneBar([...counts, ...others], String),
     entries.length
       ? h("ol", { class: "cards" }, entries.map(card))
       : empty("No item is eligible", note("Remove a filter, or choose more tones.")),
@@ -76,13 +78,6 @@ export function list(title, about, answer, page, baseline = null) {
       "ul",
       { class: "missing" },
       missing.map(([tone, why]) => h("li", {}, toneChip(tone), ` is missing: ${WHY_MISSING[why] ?? why}.`)),
-      toneless &&
-        h(
-          "li",
-          {},
-          "No eligible item has a tone, so there is nothing to spread. ",
-          h("a", { href: "#/label" }, "Label some"),
-        ),
       entries.some(isLifted) && h("li", {}, arrow, " Lifted into the list. Press an item's number to see why."),
     ),
   );

@@ -6,7 +6,7 @@ import { attributeTable } from "../items.js";
 import { areUpright, picture } from "../picture.js";
 import { itemTone } from "../tones.js";
 import { dial, filters, listChoices, toneChoices } from "./controls.js";
-import { keptPictures, list, meanRelevance } from "./list.js";
+import { isToneless, keptPictures, list, meanRelevance } from "./list.js";
 import { anySeed, searchBox } from "./search.js";
 import { curlOf, linkTo, readState, requestOf } from "./state.js";
 
@@ -23,6 +23,18 @@ async function fetchLists(state) {
   ]);
   return [...lists, await lookUp([state.item, ...lists.flatMap(({ items }) => items.map((entry) => entry.id))])];
 }
+
+const idsOf = ({ items }) => JSON.stringify(items.map((entry) => entry.id));
+
+const nothingToSpread = (same) =>
+  h(
+    "p",
+    { class: "notice" },
+    same ? "The lists are the same because no" : "No",
+    " eligible item has a skin tone. To have tones to spread, ",
+    h("a", { href: "#/label" }, "give some in Label"),
+    ".",
+  );
 
 async function showCurl(state) {
   const command = curlOf(state);
@@ -60,6 +72,7 @@ export async function compare({ catalog, query, signal }) {
       if (item && !focal.hasChildNodes()) describe(item);
       fill(
         lists,
+        isToneless(diversified) && nothingToSpread(idsOf(utility) === idsOf(diversified)),
         list("By utility", "The nearest items, best first", utility, page),
         list(
           "Diversified",
