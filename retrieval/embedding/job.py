@@ -23,6 +23,7 @@ from retrieval.reading.formats import format_of
 from retrieval.reading.writing import write_table
 
 FRAME_ROWS = 4096
+LOGGED_PROGRESS_SECONDS = 10
 EXTRA_MODULES = ("PIL", "torch", "transformers")
 
 
@@ -94,7 +95,8 @@ class _Job:
     def frames(self) -> Iterator[pl.DataFrame]:
         for problem in self._source.problems:
             self._skip(problem)
-        with tqdm(desc="Embedding", total=self._source.rows, unit=" items", disable=None) as bar:
+        pause = 0.1 if sys.stderr.isatty() else LOGGED_PROGRESS_SECONDS
+        with tqdm(None, "Embedding", self._source.rows, unit=" items", mininterval=pause, miniters=1) as bar:
             for rows in self._source.batches(FRAME_ROWS):
                 keys = [None if given is None else self._key(given) for given in rows.inputs]
                 missing = {

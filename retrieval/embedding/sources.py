@@ -15,9 +15,11 @@ from retrieval.reading.columns import ALWAYS_TEXT, ID, KNOWN_HEADERS, TONE, list
 from retrieval.reading.formats import ROW
 from retrieval.reading.inference import infer_readings
 from retrieval.reading.tables import Table
+from retrieval.tones import plain_name
 
 PICTURE = r"(?i)\.(jpe?g|jfif|png|webp|gif|bmp|tiff?|avif|heic|heif)$"
 TITLES = ("title", "name", "product_title", "product_name", "text")
+PICTURE_COLUMNS = ("image_path", "image_sha256")
 SAMPLE_ROWS = 200
 
 
@@ -100,6 +102,8 @@ class TableSource:
                     read_cells(frame[header], reading) for header, reading in self._readings.items()
                 )
                 if self.has_pictures:
+                    # `Image Path` beside our `image_path` would be refused by `build`.
+                    kept = kept.drop(name for name in kept.columns if plain_name(name) in PICTURE_COLUMNS)
                     kept = kept.with_columns(image_path=pl.Series(inputs, dtype=pl.String))
                 if not self._ids:
                     numbers = pl.int_range(done + 1, done + 1 + frame.height, eager=True).cast(pl.String)

@@ -14,6 +14,7 @@ import pytest
 from retrieval.embedding import EmbedOptions, embed_catalog
 from retrieval.embedding.checkpoint import checkpoint_for
 from retrieval.embedding.options import IMAGE_MODEL, TEXT_MODEL
+from retrieval.embedding.sources import TableSource
 from retrieval.errors import InputError
 from retrieval.reading import CatalogFile
 
@@ -65,6 +66,7 @@ def test_a_folder_of_pictures(tmp_path, capsys):
     assert report.skipped == 2
     assert "Skipped broken.jpg" in messages
     assert "Skipped cut.png" in messages
+    assert "Embedding: 100%" in messages  # though standard error is no terminal
     assert {path.name for path in tmp_path.iterdir()} == {"pictures", "out.parquet"}
 
 
@@ -209,3 +211,9 @@ def test_without_the_extra_it_says_how_to_get_it(tmp_path):
     assert result.returncode == 1
     assert result.stderr.strip().endswith('pip install ".[embed]"')
     assert "Traceback" not in result.stderr
+
+
+def test_a_path_column_in_another_spelling_is_not_doubled(tmp_path):
+    (tmp_path / "t.csv").write_text("id,Image Path\n1,a.png\n")
+    (rows,) = TableSource(tmp_path / "t.csv", EmbedOptions()).batches(10)
+    assert rows.frame.to_dicts() == [{"id": "1", "image_path": str(tmp_path / "a.png")}]
