@@ -39,6 +39,7 @@ class Exposure:
     def __init__(self, half_life_hours: float) -> None:
         self._half_life = half_life_hours * 3600
         self._arms: dict[str, Tally] = defaultdict(Tally)
+        self._noted: dict[str, list[Keys]] = defaultdict(list)
         self._faded_at = 0.0
         self._lock = threading.Lock()  # with a remote retriever, lists are made in threads
 
@@ -47,20 +48,39 @@ class Exposure:
             self._fade(now)
             self._arms[arm].add(keys, np.ones(len(keys)) if amounts is None else amounts)
 
+    def note(self, arm: str, keys: Keys, now: float) -> None:
+        """Like `add`, but the work waits until the counts are next read, and is far less in a batch."""
+        with self._lock:
+            self._fade(now)
+            self._noted[arm].append(keys)
+
+    def settle(self) -> None:
+        with self._lock:
+            self._settle()
+
+    def _settle(self) -> None:
+        while self._noted:
+            arm, parts = self._noted.popitem()
+            keys = np.concatenate(parts)
+            self._arms[arm].add(keys, np.ones(len(keys)))
+
     def shown(self, arm: str, keys: Keys, now: float) -> tuple[Floats, float]:
         """Those items' counts, and the total over all items."""
         with self._lock:
             self._fade(now)
+            self._settle()
             tally = self._arms[arm]
             return _take(tally.counts.array, tally.index.rows(keys)), tally.total
 
     def of_arm(self, arm: str) -> tuple[Keys, Floats]:
         with self._lock:
+            self._settle()
             tally = self._arms[arm]
             return tally.index.keys.values.copy(), tally.counts.values.copy()
 
     def impressions(self) -> tuple[Keys, Floats]:
         """Each item that was shown, and how often, over all arms."""
+        self.settle()
         arms = {"", *self._arms} - {SAVES, FOCAL}
         keys, amounts = map(np.concatenate, zip(*map(self.of_arm, arms), strict=True))
         if len(arms) == 1:
@@ -70,6 +90,7 @@ class Exposure:
 
     def merge(self, counts: Counts) -> None:
         if not counts.origin:
+            self.settle()
             self._arms = defaultdict(Tally)
         weight = 0.5 ** (max(0.0, self._faded_at - counts.at) / self._half_life)
         for arm, (keys, amounts) in counts.arms.items():
@@ -86,6 +107,7 @@ class Exposure:
         """In steps of under 1%, as each step touches every count."""
         if now - self._faded_at < self._half_life / 100:
             return
+        self._settle()
         kept = 0.5 ** ((now - self._faded_at) / self._half_life)
         self._faded_at = now
         for arm, tally in list(self._arms.items()):

@@ -57,7 +57,7 @@ class LocalShop:
             for at, slate in zip(batch, made, strict=True):
                 if isinstance(slate, InputError):
                     raise slate
-                engine.exposure.add(slate.arm.arm, slate.keys, now)
+                engine.exposure.note(slate.arm.arm, slate.keys, now)
                 slates[at] = slate
         ordered = [slates[at] for at in range(len(queries))]
         self._store.add_lists(

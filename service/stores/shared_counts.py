@@ -21,25 +21,19 @@ class SharedCounts:
         self.exposure = exposure
         self.position = 0  # in the journal
         self._origin = os.urandom(8).hex()
-        self._unsent: dict[tuple[str, bool], list[Keys]] = defaultdict(list)
+        self._unsent: dict[str, list[Keys]] = defaultdict(list)
         self._entries = self._bytes = 0
 
-    def count(self, arm: str, keys: Keys, now: float, at_once: bool = True) -> None:
-        """Unless `at_once`, this worker's own counts take them in with the next batch, which costs far less."""
-        if at_once:
-            self.exposure.add(arm, keys, now)
-        self._unsent[arm, at_once].append(keys)
+    def count(self, arm: str, keys: Keys, now: float) -> None:
+        self.exposure.note(arm, keys, now)
+        self._unsent[arm].append(keys)
 
     def outgoing(self, now: float) -> list[tuple[str, bytes]]:
         """Journal entries for what this worker has counted since the last call."""
+        self.exposure.settle()
         unsent, self._unsent = self._unsent, defaultdict(list)
-        by_arm = defaultdict(list)
-        for (arm, counted), parts in unsent.items():
-            by_arm[arm].append(np.concatenate(parts))
-            if not counted:
-                self.exposure.add(arm, by_arm[arm][-1], now)
         arms = {}
-        for arm, parts in by_arm.items():
+        for arm, parts in unsent.items():
             keys, times = np.unique(np.concatenate(parts), return_counts=True)
             arms[arm] = keys.tobytes(), times.astype(np.float64).tobytes()
         return (
