@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from retrieval.keys import ABSENT, Rows
 
 Vectors = NDArray[np.float32]
+Effort = float | NDArray[np.bool_]  # a multiple of the budgets; or which groups to search at all
 SCANNED_WHOLE = 2_000
 TUNED_DEPTH = 32  # budgets hold for searches up to this deep, and grow in proportion past it
 
@@ -37,7 +38,7 @@ class ToneIndex:
     sizes: Rows  # groups × cells
     budgets: Rows
 
-    def search(self, queries: Vectors, depth: int, effort: float = 1.0) -> Rows:
+    def search(self, queries: Vectors, depth: int, effort: Effort = 1.0) -> Rows:
         """Each query's nearest rows in each group: queries × groups × depth, padded with ABSENT."""
         probes = self._probes(queries, self.sizes, depth, effort)
         repeated = np.repeat(queries, len(self.sizes), axis=0)
@@ -60,15 +61,17 @@ class ToneIndex:
         by_group = _members(every_list, ordered, starts) if len(rows) <= SCANNED_WHOLE else None
         return Selection(ordered, starts, sizes, sizes.sum(axis=1), by_group)
 
-    def search_within(self, selection: Selection, vectors: Vectors, query: Vectors, depth: int) -> Rows:
+    def search_within(
+        self, selection: Selection, vectors: Vectors, query: Vectors, depth: int, effort: Effort = 1.0
+    ) -> Rows:
         """Like `search`. Budgets count selected items only, so they are found however far away they lie."""
         if selection.by_group is not None:
             return nearest_among(vectors, query, selection.by_group, depth)
-        probes = self._probes(query[None], selection.sizes, depth, 1.0)
+        probes = self._probes(query[None], selection.sizes, depth, effort)
         return nearest_among(vectors, query, _members(probes, selection.rows, selection.starts), depth)
 
-    def _probes(self, queries: Vectors, sizes: Rows, depth: int, effort: float) -> Rows:
-        budgets = np.maximum(self.budgets * (effort * max(1, depth / TUNED_DEPTH)), 2 * depth)
+    def _probes(self, queries: Vectors, sizes: Rows, depth: int, effort: Effort) -> Rows:
+        budgets = np.maximum(self.budgets * max(1.0, depth / TUNED_DEPTH), 2 * depth) * effort
         return _nearest_lists(queries @ self.centroids.T, sizes, budgets)
 
 

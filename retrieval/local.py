@@ -62,14 +62,22 @@ class LocalRetriever:
         else:
             found = self._search(sieve, row, depth)
         if sieve.short and sieve.share >= WIDEN_ABOVE:
-            found = self._search(sieve, row, int(depth / sieve.share + min(len(search.excluded), search.k)))
+            wider = int(depth / sieve.share + min(len(search.excluded), search.k) / 2)
+            found = self._search(sieve, row, wider, found)
         return self._dig(sieve, found, depth) if sieve.short else found
 
-    def _search(self, sieve: Sieve, row: int, depth: int) -> Candidates:
-        nearest = self._index.search(sieve.vector[None], depth)
+    def _search(self, sieve: Sieve, row: int, depth: int, found: Candidates | None = None) -> Candidates:
+        """Every group; or, to add to what was found, the short ones."""
+        groups = sieve.short_groups() if found else 1.0
+        nearest = self._index.search(sieve.vector[None], depth, groups)
         rows = nearest[nearest != ABSENT]
-        everything = np.concatenate((rows, self._additions.nearest(sieve.vector, depth)))
-        return sieve.sift(self.catalog, row, everything, len(rows), self._totals, in_order=True)
+        further = self._additions.nearest(sieve.vector, depth), found.rows if found else NO_KEYS
+        totals = self._totals * groups if isinstance(groups, np.ndarray) else self._totals
+        wider = sieve.sift(
+            self.catalog, row, np.concatenate((rows, *further)), len(rows), totals, in_order=True
+        )
+        wider.more |= bool(found and found.more)
+        return wider
 
     def _dig(self, sieve: Sieve, found: Candidates, depth: int) -> Candidates:
         """Search among the items that pass the filter, ever deeper, until no group is short."""
@@ -78,13 +86,14 @@ class LocalRetriever:
         selection = self._selection(sieve.filter, edits)
         depth += min(len(search.excluded), 500)
         added = self._additions.nearest(sieve.vector, catalog.rows if search.caps else depth, sieve.filter)
-        more = False
+        more = found.more
         while True:
-            nearest = self._index.search_within(selection, catalog.vectors.array, sieve.vector, depth)
+            short = sieve.short_groups()
+            nearest = self._index.search_within(selection, catalog.vectors.array, sieve.vector, depth, short)
             rows = nearest[nearest != ABSENT]
             everything = np.concatenate((rows, added, found.rows))
             found = sieve.sift(
-                catalog, found.focal_row, everything, len(rows), selection.totals, in_order=True
+                catalog, found.focal_row, everything, len(rows), selection.totals * short, in_order=True
             )
             found.more = more = more or found.more
             if not sieve.short:

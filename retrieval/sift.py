@@ -38,6 +38,9 @@ class Sieve:
         self.short = 0  # a bit for each group that must be searched deeper
         self.share = 1.0  # of the last shortlist that was eligible
 
+    def short_groups(self) -> Flags:
+        return np.array([self.short >> group & 1 for group in range(len(self.search.groups))], np.bool_)
+
     def sift(
         self,
         catalog: Catalog,

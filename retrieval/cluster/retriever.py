@@ -85,7 +85,9 @@ class ClusterRetriever:
         found = self._sift(sieve, fanout, shortlists, focal)
         if sieve.short and sieve.share >= WIDEN_ABOVE:
             depth = int(depth * WIDEN_BY / sieve.share + min(len(search.excluded), search.k))
-            shortlists |= fanout.nearest(vector.tobytes(), depth, dict.fromkeys(_short_groups(sieve), ""))
+            shortlists |= fanout.nearest(
+                vector.tobytes(), depth, dict.fromkeys(np.flatnonzero(sieve.short_groups()).tolist(), "")
+            )
             found = self._sift(sieve, fanout, shortlists, focal)
         depth, tried = depth + min(len(search.excluded), 500), dict.fromkeys(shortlists, "")
         while sieve.short and not fanout.expired:
@@ -128,7 +130,7 @@ class ClusterRetriever:
             return f"({' or '.join(terms)})"
 
         filters, shared = {}, clauses(sieve.filter, self._kinds)
-        for group in _short_groups(sieve):
+        for group in np.flatnonzero(sieve.short_groups()).tolist():
             members = np.flatnonzero(in_group & (found.groups == group))
             blocked = [f"(not ({used_up(np.flatnonzero(overall))} and {used_up(members)}))"] if caps else []
             filters[group] = " and ".join(shared + blocked)
@@ -201,10 +203,6 @@ class ClusterRetriever:
         if through > after:
             apply_to(self._nodes, self._parts, self._catalog, [], after, through)
         self.refresh()
-
-
-def _short_groups(sieve: Sieve) -> list[int]:
-    return [group for group in range(len(sieve.search.groups)) if sieve.short >> group & 1]
 
 
 def first_depth(k: int) -> int:
