@@ -87,11 +87,13 @@ def fill_places(
                 item = queues[queue, at]
                 if item == OPEN:
                     break
-                residual = residuals[item] if content else 1 - ALPHA + covariance[groups[item], groups[item]]
-                if residual <= largest or gone[item] or not (liftable[item] or item == top):
+                if content and residuals[item] <= largest:
+                    continue
+                if gone[item] or not (liftable[item] or item == top):
                     continue
                 if content and capped and not fits(item, picks, cap_values, cap_limits):
                     continue
+                residual = residuals[item] if content else 1 - ALPHA + covariance[groups[item], groups[item]]
                 largest, gain = residual, 2 * theta * utility[item] + np.log(residual)
                 if beats(gain, item, best_gain, best):
                     best, best_gain = item, gain

@@ -63,8 +63,8 @@ def eliminate(pick: int, similarities: Floats, factors: Matrix, column: int, res
     factor = factors[column]
     for item in range(len(factor)):
         factor[item] = similarities[item]
-    for earlier in factors[:column]:
-        weight = earlier[pick]
+    for at in range(column):
+        earlier, weight = factors[at], factors[at, pick]
         for item in range(len(factor)):
             factor[item] -= weight * earlier[item]
     scale = 1 / np.sqrt(residuals[pick])

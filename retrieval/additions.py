@@ -9,7 +9,7 @@ from retrieval.snapshot import Snapshot
 
 FEW = 64  # so many are simply added to every shortlist
 HOME_CELLS = 4
-NEAREST_TO_CELL = 8  # of each group
+NEAREST_TO_CELL = 4  # of each group
 
 
 class Additions:
