@@ -18,7 +18,8 @@ from service.slate import Slate
 from service.stores.records import NOBODY, UserState
 
 AT_ONCE = 32
-FEWEST_ADMITTED = 64
+FEWEST_ADMITTED = 128
+SECONDS_AROUND_THE_ENGINE = 0.0002  # HTTP and logging, with room for the refusals made meanwhile
 
 
 class Overloaded(Unavailable):
@@ -112,8 +113,8 @@ class ListQueue:
             return [error] * len(batch)
         if not engine.retriever.remote:
             self._seconds_each += (perf_counter() - started - len(batch) * self._seconds_each) / 500
-            # The engine is about a third of a request's work, and half of the wait is left for what queues in sockets.
-            self.capacity = max(FEWEST_ADMITTED, int(self._max_wait / (6 * self._seconds_each)))
+            seconds = self._seconds_each + SECONDS_AROUND_THE_ENGINE
+            self.capacity = max(FEWEST_ADMITTED, int(self._max_wait / seconds))
         return slates
 
     def _finish(
