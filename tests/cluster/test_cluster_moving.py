@@ -111,8 +111,8 @@ def test_commands_work_on_a_moved_folder(cluster, data, tmp_path):
     )
 
 
-def test_users_and_counts_are_spread_over_the_shards(cluster):
-    with closing(open_store(None, cluster.settings)) as store:
+def test_users_and_counts_are_spread_over_the_shards(cluster, tmp_path):
+    with closing(open_store(tmp_path, cluster.settings)) as store:
         store.add_events([event(n, user=f"u{n}") for n in range(900)])
         for _ in range(45):
             count(store, "a")
@@ -126,10 +126,10 @@ def test_users_and_counts_are_spread_over_the_shards(cluster):
         assert store.add_events([event(1, user="another")]) == [True]
 
 
-def test_a_retry_finishes_a_batch_that_failed_after_its_claims(cluster):
+def test_a_retry_finishes_a_batch_that_failed_after_its_claims(cluster, tmp_path):
     events = [event(n, user=f"u{n}") for n in range(60)]
     full = cluster.node(cluster.primaries()[0])
-    with closing(open_store(None, cluster.settings)) as store:
+    with closing(open_store(tmp_path, cluster.settings)) as store:
         full.config_set("maxmemory", 1)
         try:
             with pytest.raises(Unavailable, match="maxmemory"):

@@ -131,7 +131,7 @@ def test_an_image_url_is_shown_and_a_broken_one_gives_way_to_the_color(odd, visi
 def test_a_list_with_no_tones_points_to_label(odd, visit):
     page = visit(odd, "#/compare?item=0042&rule=in_stock is true")
     expect_list(page, "Diversified", ["42"])
-    expect(page.get_by_role("link", name="Label some").first).to_be_visible()
+    expect(page.get_by_role("link", name="give some in Label").first).to_be_visible()
 
 
 @pytest.mark.parametrize(
