@@ -81,7 +81,7 @@ def store_of(data: Path, settings: Settings) -> "closing[Store]":
     return closing(open_store(data, settings))
 
 
-def read_all(store: Store, topic: str, after: int = 0) -> Iterator[Entry]:
-    while entries := store.read(topic, after):
+def read_all(store: Store, topic: str, after: int = 0, at_once: int = 1000) -> Iterator[Entry]:
+    while entries := store.read(topic, after, at_once):
         yield from entries
         after = entries[-1].sequence

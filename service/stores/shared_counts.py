@@ -61,7 +61,7 @@ class SharedCounts:
 
 def stored_counts(store: Store, half_life_hours: float) -> SharedCounts:
     counts = SharedCounts(Exposure(half_life_hours))
-    counts.take_in(read_all(store, COUNTS))
+    counts.take_in(read_all(store, COUNTS, at_once=16))  # a busy worker's entries are large
     return counts
 
 
