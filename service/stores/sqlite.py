@@ -44,14 +44,15 @@ _CHUNK = 2_000
 class SqliteStore:
     remote = False
 
-    def __init__(self, path: Path, timeout: float) -> None:
-        self._path, self._timeout = path, timeout
+    def __init__(self, path: Path, timeout: float, *, read_only: bool = False) -> None:
+        """`read_only` leaves no lock file, log file or changed byte, even while a service writes the store."""
+        self._path, self._timeout, self._read_only = path, timeout, read_only
         self._local = threading.local()
         self._connections: list[sqlite3.Connection] = []
         with self._alone() as db:
-            db.execute("PRAGMA journal_mode = WAL")
             version = db.execute("PRAGMA user_version").fetchone()[0]
             if version == 0:
+                db.execute("PRAGMA journal_mode = WAL")
                 db.executescript(";".join(["BEGIN", *_SCHEMA, "COMMIT"]))
         if version > records.FORMAT:
             raise InputError(f"{path} has format {version}; upgrade evenrank to read it")
@@ -59,7 +60,11 @@ class SqliteStore:
     def _db(self) -> sqlite3.Connection:
         db: sqlite3.Connection | None = getattr(self._local, "db", None)
         if db is None:
-            db = sqlite3.connect(self._path, self._timeout, isolation_level=None, check_same_thread=False)
+            uri = self._path.resolve().as_uri()
+            if self._read_only:
+                in_use = Path(f"{self._path}-wal").exists()
+                uri += "?mode=ro&readonly_shm=1" if in_use else "?immutable=1"
+            db = sqlite3.connect(uri, self._timeout, isolation_level=None, check_same_thread=False, uri=True)
             db.executescript(
                 "PRAGMA synchronous = FULL; PRAGMA secure_delete = ON; PRAGMA wal_autocheckpoint = 4000"
             )
@@ -77,6 +82,9 @@ class SqliteStore:
     def _alone(self) -> Iterator[sqlite3.Connection]:
         """Up to 3.51.2, SQLite can lose a write that races another process's checkpoint, so writers take turns."""
         try:
+            if self._read_only:
+                yield self._db()
+                return
             with self._path.with_suffix(".lock").open("a") as lock:
                 fcntl.flock(lock, fcntl.LOCK_EX)
                 yield self._db()
