@@ -9,7 +9,7 @@ from numba import njit
 from numpy.typing import NDArray
 
 from ranking.queues import OPEN, Positions, beats, fits
-from ranking.residuals import ALPHA, Matrix, compare, condition, eliminate
+from ranking.residuals import ALPHA, Matrix, condition, orthogonalise, project
 
 
 @njit(cache=True, error_model="numpy")
@@ -39,19 +39,20 @@ def fill_places(
             due &= ~(1 << groups[pick])
     recent = np.empty(len(places), np.int64)
     covariance, column = ALPHA * kernel, np.empty(len(kernel))
-    tracked = len(utility) if content else 0
-    factors = np.empty((window, tracked))
-    similarities = np.empty((window, tracked))  # a ring, with a row for each recent pick
-    residuals = np.ones(tracked)
+    waiting = _queued(queues, len(utility) if content else 0)
+    residuals = np.ones(len(utility) if content else 0)
+    basis = np.empty((window if content else 0, vectors.shape[1] + len(kernel)), np.float32)
 
     for step in range(len(places)):
         if step and content:
-            compare(recent[step - 1], groups, kernel, vectors, content, similarities[(step - 1) % window])
-            start = max(0, step - window)
-            if start:  # the oldest pick has left the window, so the factors start again
-                residuals[:] = 1
-            for at in range(start or step - 1, step):
-                eliminate(recent[at], similarities[at % window], factors, at - start, residuals)
+            row = min(step, window) - 1
+            if step > window:  # put last, the pick that leaves has a row that says what it alone stood for
+                for at in range(window):
+                    pick = recent[step - window + at if at < row else step - window - 1]
+                    orthogonalise(basis, at, pick, vectors, groups, kernel, content)
+                project(basis[row], -1.0, waiting, vectors, groups, residuals)
+            orthogonalise(basis, row, recent[step - 1], vectors, groups, kernel, content)
+            project(basis[row], 1.0, waiting, vectors, groups, residuals)
         elif step:
             condition(covariance, column, groups[recent[step - 1]], 1.0)
             if step > window:
@@ -79,25 +80,61 @@ def fill_places(
                 continue
             if promise_steps_in and not (liftable[item] and due >> groups[item] & 1):
                 continue
-            # Down a queue utility falls, so only a larger d² can win. Without content, a tone has one d².
-            largest = 0.0
-            for at in range(
-                heads[queue], queues.shape[1] if content and liftable[item] else heads[queue] + 1
-            ):
-                item = queues[queue, at]
-                if item == OPEN:
-                    break
-                if content and residuals[item] <= largest:
-                    continue
-                if gone[item] or not (liftable[item] or item == top):
-                    continue
-                if content and capped and not fits(item, picks, cap_values, cap_limits):
-                    continue
-                residual = residuals[item] if content else 1 - ALPHA + covariance[groups[item], groups[item]]
-                largest, gain = residual, 2 * theta * utility[item] + np.log(residual)
-                if beats(gain, item, best_gain, best):
-                    best, best_gain = item, gain
+            if content and liftable[item]:
+                item = _best_in(
+                    queues[queue, heads[queue] :], best_gain, utility, residuals, liftable, gone, theta,
+                    picks, cap_values, cap_limits,
+                )  # fmt: skip
+            # Without content a tone has one d², so only the head of its queue can win.
+            residual = residuals[item] if content else 1 - ALPHA + covariance[groups[item], groups[item]]
+            gain = 2 * theta * utility[item] + np.log(residual)
+            if beats(gain, item, best_gain, best):
+                best, best_gain = item, gain
 
         picks[places[step]] = recent[step] = best
         gone[best] = True
         due &= ~(1 << groups[best])
+
+
+@njit(cache=True, _nrt=False)
+def _best_in(
+    queue: Positions,
+    rival_gain: float,
+    utility: NDArray[np.float64],
+    residuals: NDArray[np.float64],
+    liftable: NDArray[np.bool_],
+    gone: NDArray[np.bool_],
+    theta: float,
+    picks: Positions,
+    cap_values: NDArray[np.int64],
+    cap_limits: NDArray[np.int64],
+) -> int:
+    """The item with the largest gain, if that reaches the rival's. Down a queue, the d² that it takes only rises."""
+    best, best_gain, needed = queue[0], -np.inf, 0.0
+    for at, item in enumerate(queue):
+        if item == OPEN:
+            break
+        if at % 32 == 0:
+            needed = np.exp(max(best_gain, rival_gain) - 2 * theta * utility[item] - 1e-9)  # ties stay in
+        if (
+            residuals[item] > needed
+            and liftable[item]
+            and not gone[item]
+            and fits(item, picks, cap_values, cap_limits)
+        ):
+            gain, needed = 2 * theta * utility[item] + np.log(residuals[item]), residuals[item]
+            if beats(gain, item, best_gain, best):
+                best, best_gain = item, gain
+    return int(best)
+
+
+@njit(cache=True)
+def _queued(queues: Positions, candidates: int) -> NDArray[np.uint32]:
+    """In the order of their vectors in memory."""
+    queued = np.zeros(candidates, np.bool_)
+    for queue in queues[: len(queues) if candidates else 0]:
+        for item in queue:
+            if item == OPEN:
+                break
+            queued[item] = True
+    return np.flatnonzero(queued).astype(np.uint32)

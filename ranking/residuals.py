@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 ALPHA = 0.99  # below 1, or four picks would exhaust a kernel on four tones
 Floats = NDArray[np.float64]
 Matrix = NDArray[np.float64]
+Vectors = NDArray[np.float32]
+Groups = NDArray[np.int8]
 
 
 def tone_kernel(tones: int, sigma: float) -> Matrix:
@@ -36,39 +38,58 @@ def condition(covariance: Matrix, column: NDArray[np.float64], tone: int, sign: 
             covariance[row, other] -= column[row] * column[other] * scale
 
 
-@njit(cache=True, fastmath=True)
-def compare(
-    pick: int,
-    groups: NDArray[np.int8],
-    kernel: Matrix,
-    vectors: NDArray[np.float32],
-    content: float,
-    out: Floats,
+@njit(cache=True, fastmath=True, error_model="numpy", _nrt=False)
+def orthogonalise(
+    basis: Vectors, row: int, pick: int, vectors: Vectors, groups: Groups, kernel: Matrix, content: float
 ) -> None:
-    """Every other item's similarity to a pick, with c above 0."""
-    picked = vectors[pick]
-    for item in range(len(out)):
-        cosine = np.float32(0)
-        for dimension in range(len(picked)):
-            cosine += vectors[item, dimension] * picked[dimension]
-        out[item] = cosine
-    tone_parts = ALPHA * (1 - content) * kernel[groups[pick]]
-    for item in range(len(out)):
-        out[item] = ALPHA * content * out[item] + tone_parts[np.uint8(groups[item])]
+    """With c above 0: a step of Gram–Schmidt, which makes basis[row] stand for `pick` given the rows before.
+
+    A row is a vector and then an offset for each group. Any other item's Cholesky factor for that pick is its
+    own vector times the row's, plus its group's offset.
+    """
+    new, dimensions, residual = basis[row], vectors.shape[1], 1.0
+    for dimension in range(dimensions):
+        new[dimension] = ALPHA * content * vectors[pick, dimension]
+    for group in range(len(kernel)):
+        new[dimensions + group] = ALPHA * (1 - content) * kernel[groups[pick], group]
+    for earlier in range(row):
+        factor = basis[earlier, dimensions + groups[pick]]
+        for dimension in range(dimensions):
+            factor += vectors[pick, dimension] * basis[earlier, dimension]
+        residual -= factor * factor
+        for at in range(len(new)):
+            new[at] -= factor * basis[earlier, at]
+    scale = np.float32(1 / np.sqrt(residual))
+    for at in range(len(new)):
+        new[at] *= scale
 
 
-@njit(cache=True, fastmath=True, error_model="numpy")
-def eliminate(pick: int, similarities: Floats, factors: Matrix, column: int, residuals: Floats) -> None:
-    """Add a pick's column to the Cholesky factors, and lower every item's d² by it."""
-    factor = factors[column]
-    for item in range(len(factor)):
-        factor[item] = similarities[item]
-    for at in range(column):
-        earlier, weight = factors[at], factors[at, pick]
-        for item in range(len(factor)):
-            factor[item] -= weight * earlier[item]
-    scale = 1 / np.sqrt(residuals[pick])
-    factor[pick] = 0  # it is no candidate now, and its similarity to itself was not worked out
-    for item in range(len(factor)):
-        factor[item] *= scale
-        residuals[item] -= factor[item] * factor[item]
+@njit(cache=True, fastmath=True, _nrt=False)
+def project(
+    row: Vectors, sign: float, items: NDArray[np.uint32], vectors: Vectors, groups: Groups, residuals: Floats
+) -> None:
+    """Take the pick of a basis row into the items' d² (sign 1) or out of them (sign -1).
+
+    Four items share each read of the row. Where they do not divide by four, some come up twice at once.
+    """
+    dimensions, last = vectors.shape[1], len(items) - 1
+    offsets = row[dimensions:]
+    for at in range(0, len(items), 4):
+        a, b, c, d = items[at], items[min(at + 1, last)], items[min(at + 2, last)], items[min(at + 3, last)]
+        of_a, of_b, of_c, of_d = (
+            offsets[groups[a]],
+            offsets[groups[b]],
+            offsets[groups[c]],
+            offsets[groups[d]],
+        )
+        for dimension in range(dimensions):
+            of_a += vectors[a, dimension] * row[dimension]
+            of_b += vectors[b, dimension] * row[dimension]
+            of_c += vectors[c, dimension] * row[dimension]
+            of_d += vectors[d, dimension] * row[dimension]
+        residuals[a], residuals[b], residuals[c], residuals[d] = (
+            residuals[a] - sign * of_a * of_a,
+            residuals[b] - sign * of_b * of_b,
+            residuals[c] - sign * of_c * of_c,
+            residuals[d] - sign * of_d * of_d,
+        )
