@@ -14,9 +14,8 @@ from service.stores.redis import open_redis
 class VectorSets:
     def __init__(self, settings: Settings, serving: bool) -> None:
         """Where a service would give a degraded list, a command waits for the shard, and fails without it."""
-        self.store = open_redis(
-            settings.redis_url, settings.write_timeout_ms / 1000 if serving else JOB_TIMEOUT
-        )
+        write_timeout = settings.write_timeout_ms / 1000 if serving else JOB_TIMEOUT
+        self.store = open_redis(settings.redis_url, write_timeout)
         self._timeout = settings.search_timeout_ms / 1000 if serving else JOB_TIMEOUT
         self._strict, self._registry = not serving, Registry(self.store.nodes)
 

@@ -8,17 +8,16 @@ from evenrank.commands.build import Partitions
 from evenrank.options import Config, Data
 
 app = typer.Typer()
+FromRedis = Annotated[
+    str | None,
+    typer.Option(help="The Redis that holds the folder's feedback, if it is not in SQLite.", metavar="URL"),
+]
 
 
 @app.command()
 def migrate(
     data: Data,
-    from_redis: Annotated[
-        str | None,
-        typer.Option(
-            help="The Redis that holds the folder's feedback, if it is not in SQLite.", metavar="URL"
-        ),
-    ] = None,
+    from_redis: FromRedis = None,
     partitions: Partitions = None,
     config: Config = None,
 ) -> None:
@@ -28,8 +27,6 @@ def migrate(
 
     moved = job.migrate(data, load_settings(config), from_redis, partitions)
     counts = ", ".join(f"{count:,} {name}" for name, count in moved.records.items())
-    print(
-        f"Moved {counts}" if counts else "The feedback was moved by an earlier run, and is not copied again"
-    )
+    print(f"Moved {counts}" if counts else "An earlier run moved the feedback, so it is not copied again")
     if built := moved.catalog:
         print(f"Published {built.release.items:,} items as {built.release.snapshot}")

@@ -1,10 +1,11 @@
-"""Moves a data folder to Redis: its store, and with retrieval = redis its catalog. The folder is left as it is."""
+"""Moves a data folder to Redis: its store, and with retrieval = redis its catalog. The folder keeps its data."""
 
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
+from retrieval.cluster.registry import JOB_TIMEOUT
 from retrieval.data_folder import DataFolder
 from retrieval.errors import InputError
 from retrieval.items import ItemBatch
@@ -14,12 +15,13 @@ from service.jobs.load import load_catalog
 from service.jobs.settling import Built
 from service.settings import Settings
 from service.stores import journals
-from service.stores.moving import SqliteSource, copy_store
+from service.stores.base import SQLITE_FILE, note_redis_store
+from service.stores.moving import Movable, copy_store
 from service.stores.redis import open_redis
 from service.stores.redis_server import ServerStore
+from service.stores.sqlite import SqliteStore
 
 _PROGRESS = "migration"  # a journal
-TIMEOUT = 60.0
 
 
 @dataclass
@@ -42,15 +44,15 @@ def migrate(
         raise InputError(
             "there is nowhere to move to; set EVENRANK_REDIS_URL to the server or a node of the cluster"
         )
-    folder, file = DataFolder(data), data / "store.sqlite"
+    folder, file = DataFolder(data), data / SQLITE_FILE
     release = folder.current()
     origin = f"{release.snapshot} from {'Redis' if from_redis else 'SQLite'}"
     if not (from_redis or file.exists()):
         raise InputError(f"{data} has no store of its own; name the Redis that it used with --from-redis")
     with (
         folder.in_use(alone=True),
-        closing(open_redis(from_redis, TIMEOUT) if from_redis else SqliteSource(file, TIMEOUT)) as source,
-        closing(open_redis(settings.redis_url, TIMEOUT)) as target,
+        closing(_open_source(file, from_redis)) as source,
+        closing(open_redis(settings.redis_url, JOB_TIMEOUT)) as target,
     ):
 
         def note(step: str) -> None:
@@ -71,7 +73,12 @@ def migrate(
             snapshot = _Snapshot(catalog.tones, catalog.rows, catalog.batches)
             moved.catalog = load_catalog(snapshot, target, force=True, partitions=partitions)
             note("catalog")
+    note_redis_store(data)
     return moved
+
+
+def _open_source(file: Path, url: str | None) -> Movable:
+    return open_redis(url, JOB_TIMEOUT) if url else SqliteStore(file, JOB_TIMEOUT)
 
 
 def _in_use(store: ServerStore) -> bool:

@@ -5,13 +5,12 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-import structlog
-
 from retrieval.data_folder import DataFolder
+from retrieval.errors import InputError
 from service.settings import Settings
 from service.stores.records import Event, ListRecord, UserState
 
-log = structlog.get_logger()
+SQLITE_FILE, _REDIS_NOTE = "store.sqlite", "served-with-redis"  # in a data folder
 
 
 class Entry(NamedTuple):
@@ -55,23 +54,31 @@ class Store(Protocol):
 
 
 def open_store(folder: Path, settings: Settings) -> Store:
-    note = folder / "served-with-redis"
+    timeout = settings.write_timeout_ms / 1000
     if settings.redis_url:
         from service.stores.redis import open_redis
 
-        with suppress(OSError):  # a replica needs no folder, nor one that it can write to
-            note.touch()
-        return open_redis(settings.redis_url, settings.write_timeout_ms / 1000)
+        store = open_redis(settings.redis_url, timeout)
+        note_redis_store(folder)
+        return store
     from service.stores.sqlite import SqliteStore
 
-    if note.exists():
-        remedy = f"set EVENRANK_REDIS_URL, or delete {note} if you have moved to SQLite"
-        log.warning(
-            "redis_store_not_used",
-            cause="this folder's feedback and live changes are in Redis",
-            remedy=remedy,
+    return SqliteStore(sqlite_path(folder), timeout)
+
+
+def note_redis_store(folder: Path) -> None:
+    with suppress(OSError):  # a replica needs no folder, nor one that it can write to
+        (folder / _REDIS_NOTE).touch()
+
+
+def sqlite_path(folder: Path) -> Path:
+    """Refused where the store is in Redis: an erasure or a log would otherwise quietly miss what is there."""
+    if (note := folder / _REDIS_NOTE).exists():
+        raise InputError(
+            f"the feedback and live changes of {folder} are in Redis; set EVENRANK_REDIS_URL, "
+            f"or delete {note} to use SQLite without them"
         )
-    return SqliteStore(folder / "store.sqlite", settings.write_timeout_ms / 1000)
+    return folder / SQLITE_FILE
 
 
 def store_of(data: Path, settings: Settings) -> "closing[Store]":

@@ -2,40 +2,29 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import msgspec
 from tqdm import tqdm
 
 from retrieval.data_folder import Release
 from service.stores import journals
-from service.stores.base import read_all
+from service.stores.base import Store, read_all
+from service.stores.records import Remnant
 from service.stores.redis_server import ServerStore
 from service.stores.shared_counts import stored_counts
-from service.stores.sqlite import SqliteStore
 
 BATCH = 1_000
 Row = TypeVar("Row")
-_TABLES = {
-    "erased": ("erased", "user", "until"),
-    "seen": ("seen", "fingerprint", "ts"),
-    "state": ("users", "user", "saves || '|' || hidden"),
-}
+_REMNANTS: dict[Remnant, str] = {"erased": "erasures", "seen": "event ids", "state": "users' states"}
 
 
-class SqliteSource(SqliteStore):
-    def remains(self, kind: str) -> Iterator[list[tuple[Any, Any]]]:
-        """What outlives the events that caused it: erasures, the ids seen, and users' saved and hidden items."""
-        table, key, value = _TABLES[kind]
-        statement = f"SELECT {key}, {value} FROM {table} WHERE {key} > ? ORDER BY {key} LIMIT {BATCH}"
-        last = -1  # below any number or text
-        while rows := self._query(statement, last):
-            yield rows
-            last = rows[-1][0]
+class Movable(Store, Protocol):
+    def remnants(self, kind: Remnant) -> Iterator[list[tuple[Any, Any]]]: ...
 
 
 def copy_store(
-    source: SqliteSource | ServerStore, target: ServerStore, release: Release, half_life_hours: float
+    source: Movable, target: ServerStore, release: Release, half_life_hours: float
 ) -> dict[str, int]:
     """Returns how many of each thing there were."""
     copied: Counter[str] = Counter()
@@ -53,8 +42,8 @@ def copy_store(
             target.add_events(events)
         for lists in counted("lists", source.lists()):
             target.add_lists(lists)
-        for kind, name in (("erased", "erasures"), ("seen", "event ids"), ("state", "users' states")):
-            for pairs in counted(name, source.remains(kind)):
+        for kind, name in _REMNANTS.items():
+            for pairs in counted(name, source.remnants(kind)):
                 target.restore(kind, pairs)
         # They get new sequence numbers, so those that the release has passed over must stay behind.
         changes = list(journals.pending_changes(source, Release("", 0, release.replaced)))

@@ -8,13 +8,15 @@ from xxhash import xxh3_128_hexdigest
 
 from retrieval.keys import NO_KEYS, Keys, key_of
 
-FORMAT = 1
 RECENT_SAVES = 20
 KEY_DIGITS = 16
 # For this long after an erasure nothing about the user is stored, so that late retries find the door shut.
 ERASURE_QUIET_SECONDS = 24 * 3600
 
 EventType = Literal["impression", "click", "save", "hide", "purchase"]
+# What outlives the events that caused it. A store gives and takes these as pairs: a user's key and the end of
+# their quiet time; an event id's fingerprint and its time; a user's key and their digits, as "saves|hidden".
+Remnant = Literal["erased", "seen", "state"]
 
 
 class ListRecord(msgspec.Struct, array_like=True, gc=False):

@@ -2,17 +2,18 @@
 
 import os
 from collections.abc import Sequence
-from itertools import compress
+from functools import partial
+from itertools import chain, compress
 from typing import Any
 
-from retrieval.cluster.nodes import Nodes
+from retrieval.cluster.nodes import Call, Nodes
 from retrieval.cluster.topology import SLOTS, tag_in
 from retrieval.keys import key_of
 from service.stores import redis_scripts as scripts
 from service.stores.base import Entry
 from service.stores.journals import COUNTS
-from service.stores.records import Event
-from service.stores.redis_server import Bucket, ServerStore, in_order, journal_call
+from service.stores.records import Event, Remnant
+from service.stores.redis_server import Bucket, ServerStore, journal_call
 
 BUCKETS = 128  # part of the stored format
 
@@ -33,25 +34,20 @@ class ClusterStore(ServerStore):
         return [bool(own) and next(new) for own in owned]
 
     def _claim(self, claims: list[tuple[str, int]]) -> list[int]:
-        dealt = self._dealt(int(fingerprint, 16) for fingerprint, _ in claims)
-        calls = [
-            bucket.script(scripts.CLAIM, ["claims"], (part for at in some for part in claims[at]))
-            for bucket, some in dealt.items()
-        ]
-        return in_order(dealt.values(), self.nodes.write(calls, repeatable=True))
+        def call(home: Bucket, some: Sequence[tuple[str, int]]) -> Call:
+            return home.script(scripts.CLAIM, ["claims"], chain(*some))
+
+        keys = [int(fingerprint, 16) for fingerprint, _ in claims]
+        return self._deal(keys, claims, call, partial(self.nodes.write, repeatable=True))
 
     def _forget(self, bucket: Bucket, fingerprints: list[bytes]) -> None:
-        dealt = self._dealt(int(fingerprint, 16) for fingerprint in fingerprints)
-        calls = [
-            home.call("HDEL", "claims", *(fingerprints[at] for at in some)) for home, some in dealt.items()
-        ]
+        calls = [self._bucket(int(one, 16)).call("HDEL", "claims", one) for one in fingerprints]
         self.nodes.write(calls, repeatable=True)
         super()._forget(bucket, fingerprints)
 
-    def restore(self, kind: str, pairs: Sequence[tuple[Any, Any]]) -> None:
-        if (
-            kind == "seen"
-        ):  # an id that is still unclaimed has no event, and so no user: it goes to its own bucket
+    def restore(self, kind: Remnant, pairs: Sequence[tuple[Any, Any]]) -> None:
+        if kind == "seen":
+            # An id that is still unclaimed has no event, and so no user: it goes to its own bucket.
             owned = self._claim([(key, int(key, 16) % BUCKETS) for key, _ in pairs])
             pairs = list(compress(pairs, owned))
         super().restore(kind, pairs)
@@ -60,12 +56,11 @@ class ClusterStore(ServerStore):
 
     def _lodge(self, bodies: list[bytes]) -> list[bytes]:
         names = [os.urandom(8).hex().encode() for _ in bodies]
-        self.nodes.write(
-            [self._lodged("SET", *pair) for pair in zip(names, bodies, strict=True)], repeatable=True
-        )
+        calls = [self._lodged("SET", name, body) for name, body in zip(names, bodies, strict=True)]
+        self.nodes.write(calls, repeatable=True)
         return names
 
-    def _lodged(self, command: str, name: bytes, *arguments: bytes) -> tuple[int, tuple[Any, ...]]:
+    def _lodged(self, command: str, name: bytes, *arguments: bytes) -> Call:
         return self._bucket(int(name, 16)).call(command, f"counts:{name.decode()}", *arguments)
 
     def append(self, topic: str, entries: Sequence[tuple[str, bytes]]) -> None:
@@ -89,7 +84,6 @@ class ClusterStore(ServerStore):
         if topic != COUNTS:
             return super().squash(topic, through, body)
         call = journal_call(scripts.SQUASH, topic, (through, *self._lodge([body]), "report"))
-        self.nodes.write(
-            [self._lodged("UNLINK", name) for name in self.nodes.write([call])[0]], repeatable=True
-        )
+        dropped = self.nodes.write([call])[0]
+        self.nodes.write([self._lodged("UNLINK", name) for name in dropped], repeatable=True)
         return None

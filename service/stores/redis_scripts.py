@@ -6,37 +6,51 @@ A script that may find nothing to do still writes: WAIT then covers the earlier 
 
 from service.stores.records import KEY_DIGITS, RECENT_SAVES
 
-# KEYS are the bucket's erased users, its users, its seen event ids and its count of writes; then the users' own.
-_KEEP = """
+
+def _for_each_row(width: int, step: str) -> str:
+    """A script that does `step` for each row of ARGV, which starts with a user, a time and a body.
+
+    KEYS are the bucket's erased users, its users, its seen event ids and its count of writes; then the users' own.
+    Redis answers nobody meanwhile, so what can be asked or written for many rows at once is.
+    """
+    return f"""
 redis.call('INCR', KEYS[4])
-local function keep(key, user, ts, body)
-  local erased_until = redis.call('HGET', KEYS[1], user)
-  if erased_until and tonumber(ts) <= tonumber(erased_until) then return false end
-  redis.call('ZADD', KEYS[2], 'NX', 0, user)
-  redis.call('ZADD', key, ts, body)
-  return true
+local rows, answers = #ARGV / {width}, {{}}
+for first = 1, rows, 1000 do -- `unpack` has a limit
+  local last, users, kept = math.min(rows, first + 999), {{}}, {{}}
+  for row = first, last do users[#users + 1] = ARGV[{width} * (row - 1) + 1] end
+  local erased_until = redis.call('HMGET', KEYS[1], unpack(users))
+  local function keep(row, key, user, ts, body)
+    local quiet = erased_until[row - first + 1]
+    if quiet and tonumber(ts) <= tonumber(quiet) then return false end
+    redis.call('ZADD', key, ts, body)
+    local filled = #kept
+    kept[filled + 1], kept[filled + 2] = '0', user
+    return true
+  end
+  for row = first, last do {step} end
+  if #kept > 0 then redis.call('ZADD', KEYS[2], 'NX', unpack(kept)) end
 end
+return answers
 """
 
-ADD_LISTS = _KEEP + "for at = 1, #ARGV / 3 do keep(KEYS[4 + at], unpack(ARGV, 3 * at - 2, 3 * at)) end"
+
+ADD_LISTS = _for_each_row(3, "keep(row, KEYS[4 + row], unpack(ARGV, 3 * row - 2, 3 * row))")
 
 # A user's state is one string, "saves|hidden", so that a batch of users is one MGET.
-ADD_EVENTS = (
-    _KEEP
-    + f"""
-local accepted = {{}}
-for at = 1, #ARGV / 6 do
-  local user, ts, body, fingerprint, saved, hidden = unpack(ARGV, 6 * at - 5, 6 * at)
-  local new = redis.call('ZADD', KEYS[3], 'NX', ts, fingerprint) == 1 and keep(KEYS[3 + 2 * at], user, ts, body)
-  if new and (saved ~= '' or hidden ~= '') then
-    local key = KEYS[4 + 2 * at]
-    local saves, hides = string.match(redis.call('GET', key) or '|', '(%x*)|(%x*)')
-    redis.call('SET', key, string.sub(saves .. saved, -{RECENT_SAVES * KEY_DIGITS}) .. '|' .. hides .. hidden)
-  end
-  accepted[at] = new and 1 or 0
-end
-return accepted
-"""
+ADD_EVENTS = _for_each_row(
+    6,
+    f"""
+    local user, ts, body, fingerprint, saved, hidden = unpack(ARGV, 6 * row - 5, 6 * row)
+    local first_sent = redis.call('ZADD', KEYS[3], 'NX', ts, fingerprint) == 1
+    local new = first_sent and keep(row, KEYS[3 + 2 * row], user, ts, body)
+    if new and (saved ~= '' or hidden ~= '') then
+      local key = KEYS[4 + 2 * row]
+      local saves, hides = string.match(redis.call('GET', key) or '|', '(%x*)|(%x*)')
+      redis.call('SET', key, string.sub(saves .. saved, -{RECENT_SAVES * KEY_DIGITS}) .. '|' .. hides .. hidden)
+    end
+    answers[row] = new and 1 or 0
+""",
 )
 
 # ARGV are pairs of an event id's fingerprint and a bucket. Says which ids belong to that bucket.

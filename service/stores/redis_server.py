@@ -1,8 +1,9 @@
 """The store in Redis, shared by any number of replicas. All of a user's keys are in one bucket, a hash slot."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
+from typing import Any, NamedTuple, TypeVar
 
 from retrieval.cluster.nodes import Call, Nodes
 from retrieval.cluster.topology import slot_of
@@ -11,10 +12,11 @@ from retrieval.keys import key_of
 from service.stores import records
 from service.stores import redis_scripts as scripts
 from service.stores.base import Entry
-from service.stores.records import NOBODY, Event, ListRecord, UserState
+from service.stores.records import NOBODY, Event, ListRecord, Remnant, UserState
 
-_FORMAT = "evenrank:format"
-PAGE = 5_000  # a little at a time, as Redis does one thing at once
+FORMAT, _FORMAT_KEY = 1, "evenrank:format"
+PAGE, USERS_PAGE = 5_000, 200  # a little at a time, as Redis does one thing at once
+Row = TypeVar("Row")
 
 
 class Bucket(NamedTuple):
@@ -31,7 +33,10 @@ class Bucket(NamedTuple):
     def script(
         self, script: str, keys: Sequence[str], arguments: Iterable[Any], command: str = "EVAL"
     ) -> Call:
-        return self.slot, (command, script, len(keys), *(self.prefix + key for key in keys), *arguments)
+        return self.slot, (command, script, len(keys), *[self.prefix + key for key in keys], *arguments)
+
+    def states(self, users: Sequence[int]) -> Call:
+        return self.slot, ("MGET", *[f"{self.prefix}state:{user}" for user in users])
 
 
 class ServerStore:
@@ -41,51 +46,51 @@ class ServerStore:
 
     def __init__(self, nodes: Nodes, tags: Sequence[str] = ("0",)) -> None:
         self.nodes, self._buckets = nodes, [Bucket.tagged(tag) for tag in tags]
-        slot = slot_of(_FORMAT)
-        if (version := nodes.read([(slot, ("GET", _FORMAT))])[0]) is None:
-            nodes.write([(slot, ("SET", _FORMAT, records.FORMAT, "NX"))])
-        elif int(version) > records.FORMAT:
+        slot = slot_of(_FORMAT_KEY)
+        if (version := self._ask((slot, ("GET", _FORMAT_KEY)))) is None:
+            nodes.write([(slot, ("SET", _FORMAT_KEY, FORMAT, "NX"))])
+        elif int(version) > FORMAT:
             raise InputError(f"the data in Redis has format {int(version)}; upgrade evenrank to read it")
+
+    def _ask(self, call: Call) -> Any:
+        return self.nodes.read([call])[0]
 
     def _bucket(self, key: int) -> Bucket:
         return self._buckets[key % len(self._buckets)]
 
-    def _dealt(self, keys: Iterable[int]) -> dict[Bucket, list[int]]:
-        """The positions of the keys that belong to each bucket."""
-        positions = defaultdict(list)
+    def _deal(
+        self,
+        keys: Sequence[int],
+        rows: Sequence[Row],
+        call: Callable[[Bucket, Sequence[Row]], Call],
+        send: Callable[[list[Call]], list[Any]],
+    ) -> list[Any]:
+        """Makes one call to each bucket, of the rows whose keys are its. Returns the answer for each row."""
+        if len(self._buckets) == 1 and rows:
+            return list(send([call(self._buckets[0], rows)])[0])
+        dealt = defaultdict(list)
         for at, key in enumerate(keys):
-            positions[self._bucket(key)].append(at)
-        return positions
+            dealt[self._bucket(key)].append(at)
+        replies = send([call(bucket, [rows[at] for at in some]) for bucket, some in dealt.items()])
+        answers = dict(chain.from_iterable(map(zip, dealt.values(), replies)))
+        return list(map(answers.get, range(len(rows))))
 
     def _keep(self, script: str, kinds: tuple[str, ...], rows: list[tuple[Any, ...]]) -> list[Any]:
-        """Each row starts with its user's key. Returns the script's answer for each."""
-        dealt = self._dealt(row[0] for row in rows)
-        calls = [
-            bucket.script(
-                script,
-                [
-                    "erased",
-                    "users",
-                    "seen",
-                    "writes",
-                    *(f"{kind}:{rows[at][0]}" for at in some for kind in kinds),
-                ],
-                (part for at in some for part in rows[at]),
-            )
-            for bucket, some in dealt.items()
-        ]
-        return in_order(dealt.values(), self.nodes.write(calls))
+        """Each row starts with its user's key; `kinds` are the user's own keys that the script writes."""
+
+        def call(bucket: Bucket, some: Sequence[tuple[Any, ...]]) -> Call:
+            own = [f"{kind}:{row[0]}" for row in some for kind in kinds]
+            return bucket.script(script, ["erased", "users", "seen", "writes", *own], chain(*some))
+
+        return self._deal([row[0] for row in rows], rows, call, self.nodes.write)
 
     def add_events(self, events: Sequence[Event]) -> list[bool]:
-        rows = [
-            (
-                key_of(event.user_id), event.ts, records.encode(event), event.fingerprint(),
-                event.item_digits() if event.type == "save" else "",
-                event.item_digits() if event.type == "hide" else "",
-            )
-            for event in events
-        ]  # fmt: skip
-        return list(map(bool, self._keep(scripts.ADD_EVENTS, ("events", "state"), rows)))
+        def row(event: Event) -> tuple[Any, ...]:
+            saved = event.item_digits() if event.type == "save" else ""
+            hidden = event.item_digits() if event.type == "hide" else ""
+            return key_of(event.user_id), event.ts, records.encode(event), event.fingerprint(), saved, hidden
+
+        return list(map(bool, self._keep(scripts.ADD_EVENTS, ("events", "state"), list(map(row, events)))))
 
     def add_lists(self, lists: Sequence[ListRecord]) -> None:
         rows = [(key_of(record.user_id), record.ts, records.encode(record)) for record in lists]
@@ -96,12 +101,7 @@ class ServerStore:
         return [UserState.from_digits(*state.decode().split("|")) if state else NOBODY for state in states]
 
     def _states(self, users: list[int]) -> list[bytes | None]:
-        dealt = self._dealt(users)
-        calls = [
-            (bucket.slot, ("MGET", *(f"{bucket.prefix}state:{users[at]}" for at in some)))
-            for bucket, some in dealt.items()
-        ]
-        return in_order(dealt.values(), self.nodes.read(calls))
+        return self._deal(users, users, Bucket.states, self.nodes.read)
 
     def erase(self, user_id: str, now: float) -> None:
         user = key_of(user_id)
@@ -112,9 +112,7 @@ class ServerStore:
     def _user_pages(self) -> Iterator[tuple[Bucket, list[int]]]:
         for bucket in self._buckets:
             start = b"-"
-            while users := self.nodes.read(
-                [bucket.call("ZRANGEBYLEX", "users", start, "+", "LIMIT", 0, 200)]
-            )[0]:
+            while users := self._ask(bucket.call("ZRANGEBYLEX", "users", start, "+", "LIMIT", 0, USERS_PAGE)):
                 yield bucket, list(map(int, users))
                 start = b"(" + users[-1]
 
@@ -135,17 +133,17 @@ class ServerStore:
             keys = [f"{kind}:{user}" for kind in ("lists", "events") for user in users]
             self.nodes.write([bucket.call("ZREMRANGEBYSCORE", key, *older) for key in keys], repeatable=True)
         for bucket in self._buckets:
-            while old := self.nodes.read([bucket.call("ZRANGEBYSCORE", "seen", *older, "LIMIT", 0, PAGE)])[0]:
+            while old := self._ask(bucket.call("ZRANGEBYSCORE", "seen", *older, "LIMIT", 0, PAGE)):
                 self._forget(bucket, old)
 
     def _forget(self, bucket: Bucket, fingerprints: list[bytes]) -> None:
         self.nodes.write([bucket.call("ZREM", "seen", *fingerprints)], repeatable=True)
 
     def append(self, topic: str, entries: Sequence[tuple[str, bytes]]) -> None:
-        self.nodes.write([journal_call(scripts.APPEND, topic, (part for entry in entries for part in entry))])
+        self.nodes.write([journal_call(scripts.APPEND, topic, chain(*entries))])
 
     def read(self, topic: str, after: int = 0, limit: int = 1000) -> list[Entry]:
-        found = self.nodes.read([journal_call(scripts.READ, topic, (after, limit), "EVAL_RO")])[0]
+        found = self._ask(journal_call(scripts.READ, topic, (after, limit), "EVAL_RO"))
         return [Entry(sequence, key.decode(), body) for sequence, key, body in found]
 
     def squash(self, topic: str, through: int, body: bytes) -> None:
@@ -154,9 +152,7 @@ class ServerStore:
     def close(self) -> None:
         self.nodes.close()
 
-    # What outlives the events that caused it, for moving a store; see service/stores/moving.py.
-
-    def remains(self, kind: str) -> Iterator[list[tuple[Any, Any]]]:
+    def remnants(self, kind: Remnant) -> Iterator[list[tuple[Any, Any]]]:
         if kind == "state":
             for _, users in self._user_pages():
                 yield [pair for pair in zip(users, self._states(users), strict=True) if pair[1]]
@@ -165,10 +161,10 @@ class ServerStore:
         for bucket in self._buckets:
             cursor: bytes | None = None
             while cursor != b"0":
-                cursor, found = self.nodes.read([bucket.call(command, kind, cursor or 0, "COUNT", PAGE)])[0]
+                cursor, found = self._ask(bucket.call(command, kind, cursor or 0, "COUNT", PAGE))
                 yield list(zip(map(typed, found[::2]), map(float, found[1::2]), strict=True))
 
-    def restore(self, kind: str, pairs: Sequence[tuple[Any, Any]]) -> None:
+    def restore(self, kind: Remnant, pairs: Sequence[tuple[Any, Any]]) -> None:
         calls = []
         for key, value in pairs:
             bucket = self._bucket(int(key, 16) if kind == "seen" else key)
@@ -183,10 +179,3 @@ class ServerStore:
 
 def journal_call(script: str, topic: str, arguments: Iterable[Any], command: str = "EVAL") -> Call:
     return Bucket.tagged(f"journal:{topic}").script(script, ("order", "bodies"), arguments, command)
-
-
-def in_order(positions: Iterable[list[int]], replies: list[Any]) -> list[Any]:
-    """One list from the answers of several buckets."""
-    placed = (zip(some, reply, strict=True) for some, reply in zip(positions, replies, strict=True) if reply)
-    answers = {at: answer for pairs in placed for at, answer in pairs}
-    return [answers[at] for at in range(len(answers))]

@@ -1,16 +1,21 @@
 """What every store must do. A store joins by subclassing StoreContract with an `opener` fixture."""
 
 import random
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from itertools import chain
 
 import pytest
 
+from retrieval.errors import InputError, Unavailable
 from retrieval.keys import key_of
 from service.settings import Settings
+from service.stores import sqlite_inbox
 from service.stores.base import open_store, read_all
-from service.stores.records import ERASURE_QUIET_SECONDS, RECENT_SAVES, Event, ListRecord
+from service.stores.records import ERASURE_QUIET_SECONDS, RECENT_SAVES, Event, ListRecord, encode
+from service.stores.sqlite import SqliteStore
+from tests.running import free_port, run
 
 
 def event(number, kind="save", user="u", item="i", ts=100.0):
@@ -85,6 +90,11 @@ class StoreContract:
         assert len(store.users(["u"])[0].hidden) == 0
         assert store.add_events([event(4, ts=later)]) == [True]
 
+    def test_erasure_holds_anywhere_in_the_largest_batch(self, store):
+        store.erase("u7", 200.0)
+        events = [event(n, "click", f"u{n % 11}") for n in range(10_000)]
+        assert store.add_events(events) == [one.user_id != "u7" for one in events]
+
     def test_erasure_reaches_through_a_long_log(self, store):
         for start in range(0, 20_000, 5_000):
             store.add_lists([listed(f"u{n % 50}", request_id=str(n)) for n in range(start, start + 5_000)])
@@ -120,19 +130,114 @@ class StoreContract:
         assert [entry.body for entry in store.read("t")] == [b"abc", b"d"]
 
 
+FIRST_FORMAT = """
+CREATE TABLE lists (id INTEGER PRIMARY KEY, user INTEGER, ts REAL, body BLOB);
+CREATE INDEX lists_by_user ON lists (id >> 13, user);
+CREATE TABLE events (id INTEGER PRIMARY KEY, user INTEGER, ts REAL, body BLOB);
+CREATE INDEX events_by_user ON events (id >> 13, user);
+CREATE TABLE seen (fingerprint TEXT PRIMARY KEY, ts REAL) WITHOUT ROWID;
+CREATE TABLE users (user INTEGER PRIMARY KEY, saves TEXT, hidden TEXT);
+CREATE TABLE erased (user INTEGER PRIMARY KEY, until REAL);
+CREATE TABLE journal (topic TEXT, sequence INTEGER, key TEXT, body BLOB, UNIQUE (topic, sequence), UNIQUE (topic, key));
+INSERT INTO journal VALUES ('t', 1, 'k', x'01');
+PRAGMA user_version = 1; PRAGMA journal_mode = WAL;
+"""
+
+
 class TestSqlite(StoreContract):
-    @pytest.fixture
-    def opener(self, tmp_path):
+    @pytest.fixture(params=[sqlite_inbox.FULL, 25], ids=["waiting", "filed"])
+    def opener(self, tmp_path, request, monkeypatch):
+        monkeypatch.setattr(sqlite_inbox, "FULL", request.param)
         return lambda: open_store(tmp_path, Settings())
 
     def test_an_erased_id_is_in_no_file(self, store, tmp_path):
-        store.add_events([event(1, user="someone-in-particular")])
+        for n in range(140):
+            store.add_events([event(n, user="someone-in-particular"), event(f"other{n}")])
         store.add_lists([listed("someone-in-particular")])
         store.erase("someone-in-particular", 200.0)
         assert not any(b"someone-in-particular" in file.read_bytes() for file in tmp_path.iterdir())
+
+    def test_workers_that_take_turns_match_a_plain_replay(self, store, opener):
+        draw, seen, kept, erased = random.Random(2), {}, {}, set()
+        with closing(opener()) as other:
+            for turn in range(250):
+                worker, luck = draw.choice([store, other]), draw.random()
+                if luck < 0.03:
+                    erased.add(user := f"u{draw.randrange(20)}")
+                    worker.erase(user, 0.0)
+                    kept = {name: one for name, one in kept.items() if one.user_id != user}
+                elif luck < 0.06:
+                    worker.expire(turn - 40)
+                    seen = {name: ts for name, ts in seen.items() if ts >= turn - 40}
+                    kept = {name: one for name, one in kept.items() if name in seen}
+                numbers = [draw.randrange(600) for _ in range(draw.randrange(8))]
+                batch, expected = (
+                    [event(n, user=f"u{draw.randrange(20)}", ts=float(turn)) for n in numbers],
+                    [],
+                )
+                for one in batch:
+                    expected.append(one.event_id not in seen and one.user_id not in erased)
+                    seen.setdefault(one.event_id, one.ts)
+                    kept |= {one.event_id: one} if expected[-1] else {}
+                assert worker.add_events(batch) == expected
+        assert stored(store.events()) == sorted(kept.values(), key=repr)
+
+    def test_a_failed_batch_is_not_remembered(self, store, tmp_path):
+        with closing(sqlite3.connect(tmp_path / "store.sqlite", isolation_level=None)) as db:
+            db.execute("CREATE TRIGGER broken BEFORE INSERT ON users BEGIN SELECT raise(FAIL, 'no'); END")
+            with pytest.raises(Unavailable):
+                store.add_events([event(n) for n in range(30)])
+            db.execute("DROP TRIGGER broken")
+        assert store.add_events([event(n) for n in range(30)]) == [True] * 30
+
+    def test_events_that_are_filed_during_a_read_come_once(self, store):
+        for start, end in ((0, 30), (30, 40)):
+            store.add_events([event(n) for n in range(start, end)])
+        first = next(reading := store.events())
+        store.expire(0.0)
+        assert stored([first, *reading]) == sorted(map(event, range(40)), key=repr)
+
+
+def test_a_sqlite_store_of_the_first_format_opens_whole(tmp_path):
+    path, hide, user = tmp_path / "store.sqlite", event(1, "hide"), key_of("u")
+    with closing(sqlite3.connect(path, isolation_level=None)) as db:
+        db.executescript(FIRST_FORMAT)
+        db.execute("INSERT INTO events VALUES (1, ?, 100, ?)", (user, encode(hide)))
+        db.execute("INSERT INTO lists VALUES (1, ?, 100, ?)", (user, encode(listed())))
+        db.execute("INSERT INTO seen VALUES (?, 100)", (hide.fingerprint(),))
+        db.execute("INSERT INTO users VALUES (?, '', ?)", (user, hide.item_digits()))
+        db.execute("INSERT INTO erased VALUES (?, 500)", (key_of("gone"),))
+    before = path.read_bytes()
+    with closing(SqliteStore(path, 1, read_only=True)) as store:
+        assert store.read("t") == [(1, "k", b"\1")]
+    assert (list(tmp_path.iterdir()), path.read_bytes()) == ([path], before)
+    with closing(SqliteStore(path, 1)) as store:
+        assert store.add_events([hide, event(2, user="gone"), event(3)]) == [False, False, True]
+        assert (stored(store.events()), stored(store.lists())) == ([hide, event(3)], [listed()])
+        assert store.users(["u"])[0].hidden.tolist() == [key_of("i")]
+    with closing(sqlite3.connect(path)) as db:
+        assert db.execute("PRAGMA user_version").fetchone() == (2,)
+        db.execute("PRAGMA user_version = 3")
+    with pytest.raises(InputError, match="upgrade evenrank"):
+        SqliteStore(path, 1)
 
 
 class TestRedis(StoreContract):
     @pytest.fixture
     def opener(self, tmp_path, redis_server):
         return lambda: open_store(tmp_path, Settings(redis_url=redis_server.url))
+
+
+def test_a_folder_whose_store_is_in_redis_gets_no_empty_one(data, redis_server, tmp_path):
+    open_store(data, Settings(redis_url=redis_server.url)).close()
+    done = run("logs", "--data", data, "--out", tmp_path / "log.csv", check=False)
+    assert done.returncode and "set EVENRANK_REDIS_URL" in done.stderr
+    assert not (tmp_path / "log.csv").exists()
+    (data / "served-with-redis").unlink()
+    open_store(data, Settings()).close()
+
+
+def test_a_stopped_redis_is_reported_with_its_remedy_and_leaves_the_folder_on_sqlite(tmp_path):
+    with pytest.raises(Unavailable, match="check that it is running"):
+        open_store(tmp_path, Settings(redis_url=f"redis://127.0.0.1:{free_port()}"))
+    open_store(tmp_path, Settings()).close()

@@ -1,0 +1,106 @@
+"""A SQLite file that several threads and processes use at once."""
+
+import fcntl
+import sqlite3
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from retrieval.errors import Unavailable
+
+CHUNK = 2_000
+_PRAGMAS = """
+    PRAGMA synchronous = FULL;
+    PRAGMA secure_delete = ON;
+    PRAGMA wal_autocheckpoint = 4000;
+    PRAGMA cache_size = -8192; -- KiB, enough that filing the inbox does not write a page twice
+"""
+
+
+class SqliteFile:
+    def __init__(self, path: Path, timeout: float, read_only: bool) -> None:
+        self.path, self._timeout, self._read_only = path, timeout, read_only
+        self._lock = path.with_suffix(".lock")
+        self._local = threading.local()
+        self._connections: list[sqlite3.Connection] = []
+
+    def _db(self) -> sqlite3.Connection:
+        """This thread's connection."""
+        db: sqlite3.Connection | None = getattr(self._local, "db", None)
+        if db is None:
+            uri = self.path.resolve().as_uri()
+            if self._read_only:
+                in_use = Path(f"{self.path}-wal").exists()
+                uri += "?mode=ro&readonly_shm=1" if in_use else "?immutable=1"
+            db = sqlite3.connect(uri, self._timeout, isolation_level=None, check_same_thread=False, uri=True)
+            db.executescript(_PRAGMAS)
+            self._local.db = db
+            self._connections.append(db)
+        return db
+
+    def query(self, statement: str, *parameters: Any) -> list[Any]:
+        try:
+            return self._db().execute(statement, parameters).fetchall()
+        except sqlite3.DatabaseError as error:
+            raise Unavailable(f"the store {self.path} cannot be read: {error}") from None
+
+    def pages(
+        self, table: str, key: str, columns: str, where: str = "1", *values: Any
+    ) -> Iterator[list[Any]]:
+        """Rows that start with their key, a few at a time, so that no read stays open to hold up a checkpoint."""
+        statement = (
+            f"SELECT {key}, {columns} FROM {table} WHERE {key} > ? AND {where} ORDER BY 1 LIMIT {CHUNK}"
+        )
+        last = -1  # below any number or text
+        while rows := self.query(statement, last, *values):
+            yield rows
+            last = rows[-1][0]
+
+    @contextmanager
+    def alone(self) -> Iterator[sqlite3.Connection]:
+        """Up to 3.51.2, SQLite can lose a write that races another process's checkpoint, so writers take turns."""
+        try:
+            with self._lock.open("ab", buffering=0) as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                yield self._db()
+        except (sqlite3.DatabaseError, OSError) as error:
+            raise Unavailable(f"the store {self.path} cannot be written: {error}") from None
+
+    @contextmanager
+    def transaction(self) -> Iterator[sqlite3.Connection]:
+        with self.alone() as db, db:
+            db.execute("BEGIN IMMEDIATE")
+            yield db
+
+    def close(self) -> None:
+        with nullcontext() if self._read_only else self.alone():  # the last to close makes a checkpoint
+            while self._connections:
+                self._connections.pop().close()
+
+
+# Each step of a statement gives up the interpreter lock, which a busy worker is slow to hand back.
+# Both helpers therefore do a whole batch in one step.
+
+
+def insert(db: sqlite3.Connection, statement: str, rows: Sequence[tuple[Any, ...]]) -> None:
+    for start in range(0, len(rows), CHUNK):
+        chunk = rows[start : start + CHUNK]
+        places = f"({','.join('?' * len(chunk[0]))})"
+        db.execute(statement.format(",".join([places] * len(chunk))), list(chain.from_iterable(chunk)))
+
+
+def look_up(
+    db: sqlite3.Connection, table: str, key: str, value: str, keys: Sequence[int | str]
+) -> dict[str, float]:
+    """The values of the keys that are there, by the keys as text."""
+    statement = (
+        f"SELECT json_group_object('' || {key}, {value}) "
+        f"FROM json_each(?) AS wanted CROSS JOIN {table} ON {key} = wanted.value"
+    )
+    found = db.execute(statement, (msgspec.json.encode(keys).decode(),)).fetchone()[0]
+    return msgspec.json.decode(found, type=dict[str, float])
