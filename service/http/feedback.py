@@ -1,11 +1,13 @@
 """Feedback events, and erasing a user."""
 
+from itertools import compress
 from typing import Annotated, NotRequired
 
 from fastapi import APIRouter
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, with_config
 from typing_extensions import TypedDict
 
+from retrieval.errors import InputError
 from retrieval.keys import keys_of
 from service.exposure import SAVES
 from service.http.answers import CurrentWorker
@@ -14,13 +16,8 @@ from service.stores.records import Event, EventType
 
 router = APIRouter(tags=["Feedback"])
 MAX_BATCH = 10_000
-_EXAMPLE = {
-    "event_id": "e-1",
-    "type": "save",
-    "user_id": "u7",
-    "item_id": "00077",
-    "ts": "2027-01-04T09:30:00Z",
-}
+MOST_HOURS_AHEAD = 24  # more than any time zone; an event far ahead would never expire
+_EXAMPLE = {"event_id": "e-1", "type": "save", "user_id": "u7", "item_id": "00077"}
 
 
 @with_config(STRICT)
@@ -49,21 +46,24 @@ class Erased(TypedDict):
     erased: bool
 
 
+def _as_event(sent: NewEvent, now: float) -> Event:
+    ts = moment.timestamp() if (moment := sent.get("ts")) else now
+    if ts > now + MOST_HOURS_AHEAD * 3600:
+        raise InputError(
+            f"the event {sent['event_id']!r} has a ts over {MOST_HOURS_AHEAD} hours ahead of this service's "
+            "clock; correct it, or leave it out for the time of arrival"
+        )
+    request_id, value = sent.get("request_id"), sent.get("value")
+    return Event(sent["user_id"], ts, sent["event_id"], sent["type"], sent["item_id"], request_id, value)
+
+
 @router.post("/events")
 async def add_events(body: NewEvents, worker: CurrentWorker) -> Accepted:
     """Store feedback durably, all or none. The first body sent for an `event_id` wins, so retrying is safe."""
     now = worker.now()
-    events = [
-        Event(
-            event["user_id"], moment.timestamp() if (moment := event.get("ts")) else now, event["event_id"],
-            event["type"], event["item_id"], event.get("request_id"), event.get("value"),
-        )
-        for event in body.events
-    ]  # fmt: skip
+    events = [_as_event(sent, now) for sent in body.events]
     new = await worker.events.add_events(events) if events else []
-    if saved := [
-        event.item_id for event, kept in zip(events, new, strict=True) if kept and event.type == "save"
-    ]:
+    if saved := [event.item_id for event in compress(events, new) if event.type == "save"]:
         worker.counts.count(SAVES, keys_of(saved), now)
     worker.metrics.count("events_accepted", accepted := sum(new))
     worker.metrics.count("events_duplicate", len(new) - accepted)
