@@ -41,12 +41,9 @@ def check_servers(links: Links, infos: dict[Address, dict[str, str]], timeout: f
                 if setting(address, name) not in (value, None)
             }
     if not always:
-        effect = (
-            "each write waits up to a second for the disk" if can_wait else "a crash of Redis loses writes"
-        )
-        log.warning(
-            "redis_not_durable", effect=effect, remedy="set `appendonly yes` and `appendfsync always`"
-        )
+        effect = "each write waits up to a second for the disk" if can_wait else "a crash loses writes"
+        remedy = "set `appendonly yes` and `appendfsync always`"
+        log.warning("redis_not_durable", effect=effect, remedy=remedy)
     if unset:
         remedy = "set " + " and ".join(sorted(unset))
         log.warning("cluster_fails_whole", effect="a lost shard can stop the others", remedy=remedy)

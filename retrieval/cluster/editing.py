@@ -48,10 +48,7 @@ def apply_to(
     for change in changes:
         own[parts[key_of(change.item_id) % len(parts)]].append(change)
     while own:
-        reads = [
-            part.get(list({element_of(key_of(change.item_id)) for change in made}))
-            for part, made in own.items()
-        ]
+        reads = [part.get(list({element_of(key_of(one.item_id)) for one in own[part]})) for part in own]
         writes = {}
         for (part, made), (stored, *records) in zip(own.items(), nodes.read(reads), strict=True):
             if after <= (state := state_of(stored)).applied < through:
@@ -74,12 +71,11 @@ def _write(part: Partition, stored: bytes, state: State, catalog: Fetched, chang
         if item:
             described = searchable(item.attributes, state.kinds)
             place = place_of(catalog.records[row]) if stays else latest[item_id]
-            commands += (
-                ("VSETATTR", part.sets[item.group], element, described)
-                if stays
-                else part.add(item, element, described),
-                ("HSET", part.items, element, pack(item, key, place)),
-            )
+            if stays:
+                commands.append(("VSETATTR", part.sets[item.group], element, described))
+            else:
+                commands.append(part.add(item, element, described))
+            commands.append(("HSET", part.items, element, pack(item, key, place)))
     commands.append(("HSET", part.items, STATE, msgspec.json.encode(state)))
     keys = dict.fromkeys([part.items, *(command[1] for command in commands)])
     words = (word for command in commands for word in (len(command), *command))

@@ -14,6 +14,7 @@ EXACT_SET = 1_000  # a set up to this size is scanned, which is as quick as walk
 EFFORT = 100  # the candidates that a walk keeps (EF)
 FILTER_EFFORT = 1_000  # the items that a filtered walk may try before the set is scanned instead
 BRIEF = 100  # up to this count a search is quicker than handing it to one of Redis's threads
+Shortlists = dict[int, tuple[list[bytes], bool]]  # a group's nearest items, and whether it has further ones
 
 
 class Fanout:
@@ -72,10 +73,8 @@ class Fanout:
         share = depth / len(self._parts)
         return min(depth, int(share + 3 * sqrt(share)) + 2)
 
-    def nearest(
-        self, vector: bytes, depth: int, filters: dict[int, str]
-    ) -> dict[int, tuple[list[bytes], bool]]:
-        """For each of those groups: up to `depth` of its nearest items, and whether it has further ones."""
+    def nearest(self, vector: bytes, depth: int, filters: dict[int, str]) -> Shortlists:
+        """Up to `depth` items of each of those groups, that pass its expression."""
         count, calls = self._count(depth), self.searches(vector, depth, filters)
         slow = count > BRIEF or any(filters.values())
         replies = dict(zip(calls, self._ask(list(calls.values()), self._last_search, slow), strict=True))
@@ -90,9 +89,7 @@ class Fanout:
             replies |= {place: reply for place, reply in scanned if reply is not None}
 
         scored: dict[int, list[tuple[float, bytes]]] = {group: [] for group in filters}
-        horizons = dict.fromkeys(
-            filters, -inf
-        )  # beyond it, some partition may hold items that it did not name
+        horizons = dict.fromkeys(filters, -inf)  # beyond it, a partition may hold items that it did not name
         for (_, group), reply in replies.items():
             if reply:
                 scored[group] += zip(map(float, reply[1::2]), reply[::2], strict=True)

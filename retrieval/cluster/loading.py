@@ -121,9 +121,8 @@ def _calls(parts: list[Partition], chunk: ItemBatch, start: int, kinds: Kinds) -
     for place, item in enumerate(items, start):
         key = key_of(item.id)
         at, element = key % len(parts), element_of(key)
-        calls.append(
-            (parts[at].slot, parts[at].add(item, element, searchable(item.attributes, kinds, not place)))
-        )
+        described = searchable(item.attributes, kinds, first=place == 0)
+        calls.append((parts[at].slot, parts[at].add(item, element, described)))
         records[at] += element, pack(item, key, place)
     filled = [(part, fields) for part, fields in zip(parts, records, strict=True) if fields]
     return calls + [(part.slot, ("HSET", part.items, *fields)) for part, fields in filled]

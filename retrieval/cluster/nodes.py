@@ -57,13 +57,11 @@ class Nodes:
                 self.topology.doubt(address)
         return infos
 
-    def read(self, calls: Sequence[Call], timeout: float | None = None) -> list[Any]:
+    def read(self, calls: Sequence[Call], timeout: float = 0) -> list[Any]:
         """Every reply, from the primaries; or Unavailable."""
         return self._insist(calls, timeout or self.timeout, None, True)
 
-    def write(
-        self, calls: Sequence[Call], timeout: float | None = None, repeatable: bool = False
-    ) -> list[Any]:
+    def write(self, calls: Sequence[Call], timeout: float = 0, repeatable: bool = False) -> list[Any]:
         """Returns once each write is on its primary's disk and on that primary's live replicas."""
         return self._insist(calls, timeout or self.timeout, self._confirm, repeatable)
 
@@ -73,8 +71,7 @@ class Nodes:
         topology, deadline = self.topology, time.monotonic() + timeout
         replies: list[Any] = [None] * len(calls)
         routes = {at: _Route(topology.owners[slot].primary) for at, (slot, _) in enumerate(calls)}
-        while routes:
-            failures = self._round(calls, routes, replies, timeout, deadline, confirm)
+        while failures := self._round(calls, routes, replies, timeout, deadline, confirm):
             for error in failures.values():
                 unharmed = isinstance(error, (AskError, _NotSent, *_NOT_NOW))
                 again = topology.clustered and (unharmed or (repeatable and isinstance(error, _LOST)))
@@ -116,9 +113,8 @@ class Nodes:
         shard, silent = self.topology.owners[slot], self.topology.silent
         if shard.primary not in silent:
             return _Route(shard.primary)
-        return next(
-            (_Route(replica, "READONLY") for replica in shard.replicas if replica not in silent), None
-        )
+        replica = next((one for one in shard.replicas if one not in silent), None)
+        return replica and _Route(replica, "READONLY")
 
     def _round(
         self,
@@ -179,9 +175,7 @@ class Nodes:
             if shard is None:  # a node that has just got its first slots, or one that was just deposed
                 time.sleep(PAUSE)
                 topology.doubt()
-            replicas = (
-                [replica for replica in shard.replicas if replica not in topology.excused] if shard else []
-            )
+            replicas = [one for one in shard.replicas if one not in topology.excused] if shard else []
             if shard and (not replicas or wait("WAIT", len(replicas), most=0.1) >= len(replicas)):
                 return
             if time.monotonic() + PAUSE > deadline:
@@ -206,10 +200,20 @@ def _framed(commands: list[Command], mode: str) -> tuple[list[Command], slice]:
 def _redirect(error: Exception, route: _Route) -> _Route | None:
     if not isinstance(error, AskError):
         return None
-    return _Route(
-        (error.host or route.address[0], error.port), "" if isinstance(error, MovedError) else "ASKING"
-    )
+    address = error.host or route.address[0], error.port
+    return _Route(address, "" if isinstance(error, MovedError) else "ASKING")
 
 
 def _unavailable(error: Exception) -> Unavailable:
-    return Unavailable(f"Redis cannot be used: {error}")
+    cause = str(error).rstrip(".")
+    if isinstance(error, redis.AuthenticationError):
+        remedy = "put its user and password in EVENRANK_REDIS_URL"
+    elif isinstance(error, _NOT_NOW):
+        remedy = "wait until it has loaded its data and all its shards are up"
+    elif isinstance(error, _LOST):
+        remedy = "check that it is running, and that EVENRANK_REDIS_URL is its address"
+    elif isinstance(error, redis.OutOfMemoryError):
+        remedy = "raise its maxmemory, or set retention_days"
+    else:
+        remedy = "its own log may say more"
+    return Unavailable(f"Redis cannot be used: {cause}; {remedy}")

@@ -1,4 +1,4 @@
-"""Retrieval from a catalog in Redis. This process keeps nothing about any item between requests."""
+"""Retrieval from a catalog in Redis. This process keeps no table that grows with the catalog."""
 
 from collections.abc import Collection, Iterable, Iterator
 from itertools import chain
@@ -11,24 +11,23 @@ from retrieval.catalog import Catalog, Item
 from retrieval.changes import Change
 from retrieval.cluster.editing import apply_to
 from retrieval.cluster.expressions import clauses, has_any
-from retrieval.cluster.fanout import Fanout
+from retrieval.cluster.fanout import Fanout, Shortlists
 from retrieval.cluster.layout import STATE, Manifest, state_of
 from retrieval.cluster.nodes import Nodes
+from retrieval.cluster.rare_filters import RareFilters
 from retrieval.cluster.records import NUMBERS, Fetched, Kinds, element_of, place_of, vector_of
 from retrieval.errors import InputError, Unavailable, UnknownItem
 from retrieval.filters import Condition
+from retrieval.geometry import TYPICAL_NEIGHBOURS
 from retrieval.keys import ABSENT, Keys, Rows, key_of
-from retrieval.search import SPARE, Candidates, Search
+from retrieval.search import Candidates, Search
 from retrieval.sift import Sieve, same_as
 
 MARGIN = 1.125  # on the depth, for neighbours that 8-bit vectors put slightly too far down
-WIDEN_ABOVE, WIDEN_BY = (
-    0.15,
-    1.5,
-)  # where this share is eligible, a wider search is cheaper than a filtered one
+WIDEN_ABOVE = 0.15  # where this share is eligible, a wider search is cheaper than a filtered one
+WIDEN_BY = 1.5
 CHANGES_AT_ONCE = 500
 SCAN_ITEMS = 2_000
-Shortlists = dict[int, tuple[list[bytes], bool]]
 
 
 class ClusterRetriever:
@@ -39,13 +38,11 @@ class ClusterRetriever:
         """A `strict` retriever raises Unavailable where another would give degraded candidates."""
         self._nodes, self._timeout, self._strict = nodes, timeout, strict
         self._parts, self._random_cosine = manifest.layout.partitions(), manifest.random_cosine
-        self.name, self.tones, self.dimensions = (
-            manifest.layout.name,
-            manifest.layout.tones,
-            manifest.dimensions,
-        )
+        self.name, self.tones = manifest.layout.name, manifest.layout.tones
+        self.dimensions = manifest.dimensions
         self.tone_directions = np.array(manifest.tone_directions, np.float32).reshape(-1, self.dimensions)
         self._kinds: Kinds = {}
+        self._rare = RareFilters([])
         self.refresh()
 
     def refresh(self) -> None:
@@ -58,7 +55,9 @@ class ClusterRetriever:
             kinds[name] = kinds.get(name, 0) | kind
         sizes = np.reshape(replies[len(self._parts) :], (len(self._parts), -1))
         self._kinds, self._sizes, self.size = kinds, sizes.tolist(), int(sizes.sum())
-        self.applied = min(state.applied for state in states)
+        if (applied := [state.applied for state in states]) != self._rare.applied:
+            self._rare = RareFilters(applied)
+        self.applied = min(applied)
 
     def fanout(self) -> Fanout:
         return Fanout(self._nodes, self._parts, self._sizes, self._timeout, self._strict)
@@ -80,14 +79,13 @@ class ClusterRetriever:
             conditions += same_as(own, 0 if focal else ABSENT, search.exclude_same)
         sieve = Sieve(search, conditions, vector, self._random_cosine)
 
-        depth = first_depth(search.k)
+        depth = first_depth(search.k, search.spare)
         shortlists = fanout.nearest(vector.tobytes(), depth, dict.fromkeys(range(len(search.groups)), ""))
         found = self._sift(sieve, fanout, shortlists, focal)
         if sieve.short and sieve.share >= WIDEN_ABOVE:
             depth = int(depth * WIDEN_BY / sieve.share + min(len(search.excluded), search.k))
-            shortlists |= fanout.nearest(
-                vector.tobytes(), depth, dict.fromkeys(np.flatnonzero(sieve.short_groups()).tolist(), "")
-            )
+            short = np.flatnonzero(sieve.short_groups()).tolist()
+            shortlists |= fanout.nearest(vector.tobytes(), depth, dict.fromkeys(short, ""))
             found = self._sift(sieve, fanout, shortlists, focal)
         depth, tried = depth + min(len(search.excluded), 500), dict.fromkeys(shortlists, "")
         while sieve.short and not fanout.expired:
@@ -95,7 +93,7 @@ class ClusterRetriever:
             if filters.items() <= tried.items():  # a tighter filter gets further by itself
                 depth *= 2
             tried |= filters
-            shortlists |= fanout.nearest(vector.tobytes(), depth, filters)
+            shortlists |= self._rare.nearest(fanout, vector.tobytes(), depth, filters)
             found = self._sift(sieve, fanout, shortlists, focal)
             found.more |= more
         found.degraded = fanout.degraded or bool(sieve.short)
@@ -161,7 +159,8 @@ class ClusterRetriever:
         return [item_id for item_id, record in zip(item_ids, records, strict=True) if record is None]
 
     def gather(self, keys: Keys) -> tuple[Catalog, Rows]:
-        (fanout := self.fanout()).fetch(map(element_of, keys.tolist()))
+        fanout = self.fanout()
+        fanout.fetch(map(element_of, keys.tolist()))
         catalog = self._catalog(fanout.records.values())
         return catalog, catalog.index.rows(keys)
 
@@ -170,7 +169,8 @@ class ClusterRetriever:
         for slot, key in ((part.slot, key) for part in self._parts for key in part.sets):
             start = b"-"
             while names := self._nodes.read([(slot, ("VRANGE", key, start, "+", SCAN_ITEMS))])[0]:
-                (fanout := Fanout(self._nodes, self._parts, [], self._nodes.timeout, True)).fetch(names)
+                fanout = Fanout(self._nodes, self._parts, [], self._nodes.timeout, strict=True)
+                fanout.fetch(names)
                 catalog, start = self._catalog(fanout.records.values()), b"(" + names[-1]
                 yield catalog, np.arange(catalog.rows)
 
@@ -205,5 +205,5 @@ class ClusterRetriever:
         self.refresh()
 
 
-def first_depth(k: int) -> int:
-    return int((max(k, 20) + SPARE) * MARGIN)
+def first_depth(k: int, spare: int) -> int:
+    return int((max(k, TYPICAL_NEIGHBOURS) + spare) * MARGIN)

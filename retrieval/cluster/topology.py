@@ -119,9 +119,8 @@ class Topology:
                 self.excuse_if_out(address)
             # Nodes take turns, so that one which is cut off cannot keep this process on an old map.
             start = turn % len(known)
-            for address in sorted(
-                [*known[start:], *known[:start], self._links.seed], key=self.silent.__contains__
-            ):
+            in_turn = [*known[start:], *known[:start], self._links.seed]
+            for address in sorted(in_turn, key=self.silent.__contains__):
                 try:
                     self._look(address)
                     break

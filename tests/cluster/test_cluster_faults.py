@@ -2,6 +2,7 @@
 
 import subprocess
 import threading
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
@@ -228,10 +229,18 @@ def test_a_service_repairs_a_partition_that_lost_changes_and_outlasts_a_restart(
             gone = service.http.get("/items/00001").status_code == 404
             return whole and gone and answer.json()["items"][0]["id"] == "new"
 
+        def degraded():
+            return service.http.get("/readyz").json()["degraded"]
+
         eventually(changed)
         cluster.script("stop")
         try:
             assert service.http.post("/related-items", json={"embedding": [1.0] * 32}).status_code == 503
+            eventually(degraded)
+            for _ in range(10):  # over several of the worker's looks at the store
+                time.sleep(0.1)
+                assert degraded()
         finally:
             cluster.mend()
         eventually(changed)
+        eventually(lambda: not degraded())

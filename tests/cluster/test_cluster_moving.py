@@ -90,6 +90,8 @@ def test_commands_work_on_a_moved_folder(cluster, data, tmp_path):
         ]
         store.add_events(saves)
     assert "400 lists" in run("migrate", "--data", data, env=cluster.env).stdout
+    with pytest.raises(InputError, match="are in Redis"):
+        open_store(data, Settings())
 
     def on_cluster(*arguments):
         return run(*arguments, "--data", tmp_path / "absent", env=cluster.env).stdout
@@ -100,15 +102,11 @@ def test_commands_work_on_a_moved_folder(cluster, data, tmp_path):
     on_cluster("export", "--out", tmp_path / "lists.parquet")
     exported = pl.read_parquet(tmp_path / "lists.parquet").sort("focal_id", "position")
     assert exported.height == 40_000
-    assert (
-        np.mean(exported["item_id"].to_numpy()[:8000] == np.concatenate([slate.ids for slate in slates]))
-        > 0.99
-    )
+    served = np.concatenate([slate.ids for slate in slates])
+    assert np.mean(exported["item_id"].to_numpy()[:8000] == served) > 0.99
     assert json.loads(on_cluster("train", "--json"))["model"]
-    assert (
-        json.loads(on_cluster("evaluate", "--json", "--sample", 30))["policies"]["inclusive"]["div_at_k"]
-        > 0.8
-    )
+    policies = json.loads(on_cluster("evaluate", "--json", "--sample", 30))["policies"]
+    assert policies["inclusive"]["div_at_k"] > 0.8
 
 
 def test_users_and_counts_are_spread_over_the_shards(cluster, tmp_path):

@@ -8,16 +8,21 @@ import polars as pl
 import pytest
 import redis
 
+from retrieval import changes
 from retrieval.cluster.expressions import clauses, searchable
 from retrieval.cluster.topology import parse_nodes
 from retrieval.errors import InputError
 from retrieval.filters import parse_filter
+from retrieval.keys import NO_KEYS
 from retrieval.reading import CatalogFile
+from retrieval.search import Search
 from retrieval.tones import FOUR_RANGES
 from service.jobs.build import build
 from service.jobs.evaluate import measure
 from service.opening import opened
+from service.queries import Query
 from service.settings import Settings
+from service.stores import journals
 from tests.catalogs import clustered
 from tests.running import run
 from tests.service.test_retrieval_contract import FILTERS, Shop
@@ -33,6 +38,7 @@ def test_graphs_find_each_tone_and_a_rare_far_filter(cluster, tmp_path):
     with opened(tmp_path, cluster.settings) as (engine, store):
         shop = Shop(frame, engine, store)
         assert sorted(shop.ids("i0", filters={"rare": True})) == sorted(far)
+        assert sorted(shop.ids("i1", filters={"rare": True})) == sorted(far)
         cases = [
             ({"skin_tones": [tone]}, lambda item, tone=tone: item["skin_tone"] == tone)
             for tone in FOUR_RANGES
@@ -50,6 +56,40 @@ def test_graphs_find_each_tone_and_a_rare_far_filter(cluster, tmp_path):
         scanned = [one for catalog, rows in engine.retriever.scan() for one in catalog.ids.texts(rows)]
         assert sorted(scanned) == sorted(shop.items)
     assert [len(keys) for keys in cluster.keys("*:catalog:*").values()] == [6, 6, 6]
+
+
+def test_a_rare_filter_is_scanned_for_once_until_an_item_changes(cluster, tmp_path):
+    frame = clustered(1_000).with_columns(rare=pl.col("id").is_in(["i7", "i8", "i9"]))
+    frame.write_parquet(tmp_path / "catalog.parquet")
+    build(CatalogFile(tmp_path / "catalog.parquet"), tmp_path, cluster.settings, partitions=3)
+    nodes = list(map(cluster.node, cluster.primaries()))
+
+    def searches():
+        return sum(node.info("commandstats")["cmdstat_VSIM"]["calls"] for node in nodes)
+
+    def ask(focal, **options):
+        before = searches()
+        found = engine.related(Query(item_id=focal, **options), 0.0).ids
+        return sorted(found), searches() - before
+
+    with opened(tmp_path, cluster.settings) as (engine, store):
+        engine.related(Query(item_id="i0"), 0.0)
+        unfiltered = ask("i0")[1]
+        found, searched = ask("i7", filters={"rare": True})
+        assert found == ["i8", "i9"] and searched > unfiltered
+        assert ask("i1", filters={"rare": True}) == (["i7", "i8", "i9"], unfiltered)
+        opposite = -frame["embedding"].to_numpy()[1]
+        added = changes.put("new", opposite / np.linalg.norm(opposite), "darkest", {"rare": True})
+        journals.write_changes(store, [added])
+        engine.retriever.apply(journals.as_changes(store.read(journals.ITEMS)))
+        assert ask("i1", filters={"rare": True})[0] == ["i7", "i8", "i9", "new"]
+
+
+def test_a_larger_spare_gives_more_candidates(cluster, catalog_file):
+    build(CatalogFile(catalog_file), None, cluster.settings)
+    with opened(None, cluster.settings) as (engine, _):
+        found = engine.retriever.retrieve(Search("00001", 20, 0.25, NO_KEYS, np.ones(5, np.bool_), spare=16))
+    assert np.bincount(found.groups).min() >= 36
 
 
 def test_redis_reads_each_expression_as_its_filter_means(cluster):
