@@ -1,6 +1,5 @@
-"""`python -m loadtest.bench.cluster`: the Redis back end on 3 primaries and 3 replicas, beside bare Redis."""
+"""The Redis back end on 3 primaries and 3 replicas, beside bare Redis."""
 
-import json
 import os
 import subprocess
 import tempfile
@@ -9,16 +8,16 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple
 
 import hiredis
 import numpy as np
 import psutil
 import redis
-import typer
 
 from loadtest.bench.load import drive, encode
-from loadtest.bench.processes import ALL_CORES, EVENRANK, cost_of, on_cores, private_mb, serving
+from loadtest.bench.processes import ALL_CORES, EVENRANK, cost_of, on_cores, serving
+from loadtest.bench.report import Report
 from loadtest.catalog import write_catalog
 from retrieval.catalog import Catalog
 from retrieval.cluster.layout import GRAPH, Layout, choose_tags
@@ -26,23 +25,24 @@ from retrieval.cluster.nodes import Call, Nodes
 from retrieval.cluster.records import element_of
 from retrieval.cluster.retriever import ClusterRetriever, first_depth
 from retrieval.reading import CatalogFile
+from retrieval.search import SPARE
 from service.engine import Engine
-from service.opening import opened, use_one_thread
+from service.opening import opened
 from service.queries import Query
 from service.settings import Settings
 
 SCRIPT = Path(__file__).parents[2] / "deploy" / "cluster.sh"
 PORT, DIMENSIONS, K = 7200, 128, 20
 PIPELINE = 2_000
+FILTERED_REQUESTS = 7
 
 
 @contextmanager
 def _cluster(folder: Path) -> Iterator[str]:
     def script(action: str) -> None:
         env = os.environ | {"PORT": str(PORT)}
-        if (
-            done := subprocess.run([SCRIPT, action, folder], env=env, capture_output=True, text=True)
-        ).returncode:
+        done = subprocess.run([SCRIPT, action, folder], env=env, capture_output=True, text=True)
+        if done.returncode:
             raise RuntimeError(done.stderr)
 
     try:
@@ -65,9 +65,8 @@ class _Bare:
     def seconds(self, calls: Sequence[Call]) -> float:
         commands = defaultdict(list)
         for slot, command in calls:
-            commands[self.primaries[self._owners[slot].primary[1]].connection].append(
-                hiredis.pack_command(command)
-            )
+            _, port = self._owners[slot].primary
+            commands[self.primaries[port].connection].append(hiredis.pack_command(command))
         packed = {connection: [b"".join(some)] for connection, some in commands.items()}
         started = perf_counter()
         for connection, data in packed.items():
@@ -86,7 +85,8 @@ class _Bare:
             node.wait(1, 600_000)
 
 
-def _read(file: Path) -> Catalog:
+def _generate(file: Path, items: int) -> Catalog:
+    write_catalog(file, items, DIMENSIONS)
     source = CatalogFile(file)
     catalog = Catalog.empty(source.tones, DIMENSIONS)
     for batch in source.batches():
@@ -100,15 +100,8 @@ def _bare_load_rate(bare: _Bare, nodes: Nodes, catalog: Catalog) -> float:
 
     def add(row: int) -> Call:
         part = parts[(key := int(catalog.index.keys.array[row])) % len(parts)]
-        vector = catalog.vectors.array[row].tobytes()
-        return part.slot, (
-            "VADD",
-            part.sets[catalog.groups.array[row]],
-            "FP32",
-            vector,
-            element_of(key),
-            *GRAPH,
-        )
+        vector, group = catalog.vectors.array[row].tobytes(), catalog.groups.array[row]
+        return part.slot, ("VADD", part.sets[group], "FP32", vector, element_of(key), *GRAPH)
 
     rows = range(catalog.rows)
     return len(rows) / sum(bare.seconds(list(map(add, rows[at : at + PIPELINE]))) for at in rows[::PIPELINE])
@@ -128,103 +121,99 @@ def _recall(engine: Engine, catalog: Catalog, focal_rows: list[int]) -> dict[str
     return {tone: float(np.mean(shares)) for tone, shares in hits.items()}
 
 
-def _latency(engine: Engine, bare: _Bare, catalog: Catalog, focal_rows: list[int]) -> dict[str, float]:
+def _report_latency(engine: Engine, bare: _Bare, catalog: Catalog, rows: list[int], report: Report) -> None:
     """Medians, taken in turns. Each side has its own focal items, so that neither warms the other's cache."""
     retriever = engine.retriever
     assert isinstance(retriever, ClusterRetriever)
     everything = dict.fromkeys(range(catalog.tones.unlabelled + 1), "")
-    times = defaultdict(list)
 
-    def timed(name: str, row: int, **options: Any) -> None:
+    def request_ms(row: int, **options: Any) -> float:
         query, started = Query(item_id=catalog.item(row).id, **options), perf_counter()
         engine.related(query, 0.0)
-        times[name].append(perf_counter() - started)
+        return 1000 * (perf_counter() - started)
 
-    for own, other in zip(focal_rows[::2], focal_rows[1::2], strict=False):
-        timed("request_ms", own)
-        searches = retriever.fanout().searches(
-            catalog.vectors.array[other].tobytes(), first_depth(K), everything
-        )
-        times["bare_fanout_ms"].append(bare.seconds(list(searches.values())))
-    for row in focal_rows[:15]:
-        timed("common_filter_ms", row, filters={"in_stock": True})
-        timed(
-            "rare_filter_ms", row, filters={"brand": catalog.item(0).attributes["brand"], "price": {"lt": 15}}
-        )
-    medians = {name: 1000 * float(np.median(seconds)) for name, seconds in times.items()}
-    return medians | {"ratio": medians["request_ms"] / medians["bare_fanout_ms"]}
+    def bare_ms(row: int) -> float:
+        vector = catalog.vectors.array[row].tobytes()
+        searches = retriever.fanout().searches(vector, first_depth(K, SPARE), everything)
+        return 1000 * bare.seconds(list(searches.values()))
+
+    turns = [(request_ms(own), bare_ms(other)) for own, other in zip(rows[::2], rows[1::2], strict=False)]
+    ours, theirs = np.median(turns, axis=0).tolist()
+    report.ratio("A list from the engine, ms, beside its bare VSIM calls", ours, theirs, at_most=1.5)
+
+    brand = catalog.item(0).attributes["brand"]
+    rare = [{"brand": brand, "price": {"lt": 15 - at / 100}} for at in range(FILTERED_REQUESTS)]
+    for name, filters in (
+        ("a filter that most items pass", [{"in_stock": True}] * FILTERED_REQUESTS),
+        ("a rare filter, the first time", rare),
+        ("a rare filter again, for another focal item", rare),
+    ):
+        times = [request_ms(rows.pop(), filters=rules) for rules in filters]
+        report.value(f"With {name}, ms", float(np.median(times)))
 
 
-def _served(flags: list[Any], url: str, bare: _Bare, ids: list[str]) -> dict[str, float]:
-    """One worker's memory after these requests, and the processor time that they took."""
+class _Served(NamedTuple):
+    resident_mb: float
+    per_worker_core: float  # requests for each second of processor time
+    per_redis_core: float
 
+
+def _serve(flags: list[Any], url: str, bare: _Bare, ids: list[str]) -> _Served:
     def used(process: psutil.Process) -> Any:
         return np.array([sum(process.cpu_times()[:2]), bare.total("used_cpu_user", "used_cpu_sys")])
 
-    command = [EVENRANK, "serve", *flags]
-    with serving(command, ALL_CORES, url):  # a worker that has to compile its code holds more memory
-        pass
-    with serving(command, ALL_CORES, url) as server:
+    requests = [encode("/related-items", {"item_id": item_id}) for item_id in ids]
+    with serving([EVENRANK, "serve", *flags], ALL_CORES, url) as server:
         before = used(server.process)
-        requests = [encode("/related-items", {"item_id": item_id}) for item_id in ids]
-        load = drive(server.port, requests, connections=1).checked()
-        worker, shards = len(ids) / (used(server.process) - before)
-        return {
-            "resident_mb": server.resident_mb(),
-            "private_mb": private_mb(server.process),
-            "http_p50_ms": load.milliseconds(50),
-            "requests_per_worker_core_second": float(worker),
-            "requests_per_redis_core_second": float(shards),
-        }
+        drive(server.port, requests, connections=1).checked()
+        return _Served(server.resident_mb(), *len(ids) / (used(server.process) - before))
 
 
-def run(scale: float = 1.0) -> dict[str, Any]:
+def _snapshot_bytes(file: Path, data: Path) -> int:
+    """In blocks, as a snapshot's files end in holes."""
+    cost_of(EVENRANK, "build", file, "--data", data)
+    return sum(512 * path.stat().st_blocks for path in data.glob("snapshots/*/*"))
+
+
+def run(scale: float, report: Report) -> None:
     """At scale 1, synthetic catalogs of 20,000 and 200,000 items."""
-    items, requests = max(2_000, int(200_000 * scale)), max(100, int(2_000 * min(scale, 1)))
+    items, requests = max(2_000, int(200_000 * scale)), max(100, int(1_000 * min(scale, 1)))
+    tenth, random = items // 10, np.random.default_rng(0)
     with (
         on_cores(ALL_CORES),
         tempfile.TemporaryDirectory(prefix="evenrank-cluster-") as name,
         _cluster((folder := Path(name)) / "nodes") as url,
         closing(Nodes(url, 60)) as nodes,
     ):
-        file, config, bare, served = folder / "catalog.parquet", folder / "redis.toml", _Bare(nodes), []
+        file, config, bare = folder / "catalog.parquet", folder / "redis.toml", _Bare(nodes)
         config.write_text('retrieval = "redis"')
-        flags = ["--data", folder, "--config", config]
-        for size in (items // 10, items):
-            write_catalog(file, size, DIMENSIONS)
-            catalog = _read(file)
-            rows = np.random.default_rng(0).integers(0, size, requests)
-            bare_rate = _bare_load_rate(bare, nodes, catalog) if size == items else 0.0
-            bare.empty()
-            empty = bare.total("used_memory")
-            build = cost_of(EVENRANK, "build", file, *flags, redis_url=url)
-            stored = bare.total("used_memory") - empty
-            served.append(
-                _served(flags, url, bare, catalog.ids.texts(rows)) | {"build_peak_mb": build.peak_mb}
-            )
+        flags, empty = ["--data", folder, "--config", config], bare.total("used_memory")
+
+        ids = _generate(file, tenth).ids.texts(random.integers(tenth, size=requests))
+        report.value(
+            f"Bytes per item in a snapshot of {tenth:,}", _snapshot_bytes(file, folder / "faiss") / tenth
+        )
+        cost_of(EVENRANK, "build", file, *flags, redis_url=url)
+        _serve(flags, url, bare, ids[:50])  # a worker that has to compile its code holds more memory
+        small = _serve(flags, url, bare, ids)
+        bare.empty()
+
+        catalog, rows = _generate(file, items), random.integers(items, size=requests)
+        bare_rate = _bare_load_rate(bare, nodes, catalog)
+        bare.empty()
+        build = cost_of(EVENRANK, "build", file, *flags, redis_url=url)
+        report.value("Bytes per item on the primaries", (bare.total("used_memory") - empty) / items)
+        loading = f"Loading {items:,} items, items/s, beside bare pipelined VADD"
+        report.ratio(loading, items / build.seconds, bare_rate, at_least=0.7)
+        report.value("The load's peak memory, MB", build.peak_mb)
+
+        large = _serve(flags, url, bare, catalog.ids.texts(rows))
+        memory = f"A worker's resident MB, beside that at {tenth:,} items"
+        report.ratio(memory, large.resident_mb, small.resident_mb, at_most=1.1)
+        report.value("Requests/s for a worker's core", large.per_worker_core)
+        report.value("Requests/s for a core of Redis", large.per_redis_core)
+
         with opened(folder, Settings(redis_url=url, retrieval="redis")) as (engine, _):
-            recall = _recall(engine, catalog, rows[: requests // 10].tolist())
-            latency = _latency(engine, bare, catalog, rows.tolist())
-        cost_of(EVENRANK, "build", file, "--data", folder / "faiss")
-        # Blocks, as a snapshot's files end in holes.
-        snapshot = sum(512 * path.stat().st_blocks for path in (folder / "faiss").glob("snapshots/*/*"))
-    rate = items / build.seconds
-    return {
-        "items": items,
-        "recall_at_20": recall,
-        "loading": {"items_per_second": rate, "bare_vadd_per_second": bare_rate, "ratio": rate / bare_rate},
-        "request": latency,
-        "replica_memory_growth": served[1]["resident_mb"] / served[0]["resident_mb"] - 1,
-        "bytes_per_item": {"redis": stored / items, "faiss": snapshot / items},
-        "a_tenth_of_the_items": served[0],
-        "all_items": served[1],
-    }
-
-
-def main(scale: float = 1.0) -> None:
-    use_one_thread()
-    print(json.dumps(run(scale), indent=2))
-
-
-if __name__ == "__main__":
-    typer.run(main)
+            for tone, recall in _recall(engine, catalog, rows[: requests // 10].tolist()).items():
+                report.value(f"Recall@20, {tone}", recall, at_least=0.95)
+            _report_latency(engine, bare, catalog, rows.tolist(), report)
