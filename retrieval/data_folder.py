@@ -67,10 +67,9 @@ class DataFolder:
             try:
                 fcntl.flock(file, (fcntl.LOCK_EX if alone else fcntl.LOCK_SH) | fcntl.LOCK_NB)
             except BlockingIOError:
-                cause = (
-                    "is being served; stop the service first" if alone else "is being migrated; wait for that"
-                )
-                raise InputError(f"{self.path} {cause}") from None
+                if alone:
+                    raise InputError(f"{self.path} is being served; stop the service first") from None
+                raise InputError(f"{self.path} is being migrated; wait for that") from None
             yield
 
     @contextmanager

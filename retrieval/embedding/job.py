@@ -50,14 +50,15 @@ def embed_catalog(source: Path, out: Path, options: EmbedOptions) -> EmbedReport
     if out.is_dir() or out.resolve() == source.resolve():
         raise InputError(f"--out {out} is a folder or the source itself; name another file")
     rows = FolderSource(source, options) if source.is_dir() else TableSource(source, options)
-    report = EmbedReport(
-        options.model or (IMAGE_MODEL if rows.has_pictures else TEXT_MODEL), rows.description
-    )
-    _say(f"Embedding {rows.description} with {report.model}")
+    model = options.model or (IMAGE_MODEL if rows.has_pictures else TEXT_MODEL)
+    report = EmbedReport(model, rows.description)
+    _say(f"Embedding {rows.description} with {model}")
+    for note in rows.notes:
+        _say(f"Note: {note}")
 
     from retrieval.embedding.encoders import PictureEncoder, TextEncoder
 
-    encoder = (PictureEncoder if rows.has_pictures else TextEncoder)(report.model, options.device)
+    encoder = (PictureEncoder if rows.has_pictures else TextEncoder)(model, options.device)
     with checkpoint_for(out) as checkpoint:
         if saved := checkpoint.count():
             _say(f"Resuming with {saved:,} vectors from an earlier run")

@@ -18,6 +18,7 @@ from retrieval.reading.tables import Table
 from retrieval.tones import plain_name
 
 PICTURE = r"(?i)\.(jpe?g|jfif|png|webp|gif|bmp|tiff?|avif|heic|heif)$"
+URL = "://|^//"
 TITLES = ("title", "name", "product_title", "product_name", "text")
 PICTURE_COLUMNS = ("image_path", "image_sha256")
 SAMPLE_ROWS = 200
@@ -37,6 +38,7 @@ class FolderSource:
         if options.image_column or options.text_columns or options.id_column:
             raise InputError(f"{folder} is a folder, which has no columns; drop the flag, or name a table")
         self._folder = folder.resolve()
+        self.notes: list[str] = []
         self.problems: list[str] = []
         self._ids = sorted(self._find_pictures())
         if not self._ids:
@@ -91,7 +93,8 @@ class TableSource:
         # Parquet and JSON Lines keep types as they are, so a CSV's prices must become numbers here.
         codes = {*self._ids, *matching(table.headers, [*TONE.names, *ALWAYS_TEXT, "embedding"])}
         others = [header for header in table.headers if header not in codes]
-        self._readings = infer_readings(table.batches(), others).readings if table.is_text else {}
+        inference = infer_readings(table.batches(), others if table.is_text else [])
+        self._readings, self.notes = inference.readings, inference.notes
 
     def batches(self, size: int) -> Iterator[Rows]:
         done = 0
@@ -133,12 +136,11 @@ def _choose_inputs(sample: pl.DataFrame, options: EmbedOptions) -> tuple[bool, l
         return False, [named_column(headers, name, "--text-column") for name in options.text_columns]
     if options.image_column:
         column = named_column(headers, options.image_column, "--image-column")
-        if _mostly(sample[column], "://"):
+        if _mostly(sample[column], URL):
             raise InputError(f"the column {column!r} holds URLs; download the pictures and give their paths")
         return True, [column]
-    paths = [
-        column.name for column in sample if _mostly(column, PICTURE) and not _mostly(column, "://|^/{2}")
-    ]
+    pictures = [column for column in sample if _mostly(column, PICTURE)]
+    paths = [column.name for column in pictures if not _mostly(column, URL)]
     paths = matching(paths, ["image_path"]) or paths
     if len(paths) > 1:
         raise InputError(f"the pictures could be any of {listed(paths)}; pick one with --image-column")

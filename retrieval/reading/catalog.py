@@ -26,6 +26,8 @@ class CatalogFile:
     def __init__(self, path: Path, options: ReadOptions | None = None) -> None:
         self._options = options = options or ReadOptions()
         self.skipped = 0
+        self.skipped_examples: list[str] = []
+        self.notes: list[str] = []  # what a user should know of how the columns were read
         self._tone_reader = ToneReader(options.tone_scale, options.tone_groups)
         self.tones = self._tone_reader.tones
         named = [name for name in (options.id_column, options.embedding_column, options.tone_column) if name]
@@ -33,20 +35,13 @@ class CatalogFile:
         if self._table.rows == 0:
             raise self._no_items()
         self._chosen = chosen = choose_columns(self._table.headers, options)
-        embedding = " … ".join(chosen.embedding[:1] + chosen.embedding[1:][-1:]) or str(options.vectors)
-        self.columns: dict[str, str | None] = {
-            "id": chosen.id,
-            "embedding": embedding,
-            "skin_tone": chosen.tone,
-        }
+        self.columns = {"id": chosen.id, "embedding": self._name_of_vectors(), "skin_tone": chosen.tone}
         self.rows = self._table.rows
-        self.skipped_examples: list[str] = []
-        self.notes: list[str] = []  # what a user should know of how the columns were read
 
     def batches(self) -> Iterator[ItemBatch]:
         """Never an empty batch. `skipped`, `skipped_examples` and `notes` are complete once these run out."""
         self.skipped, self.skipped_examples = 0, []
-        vector_reader = VectorReader(self._chosen.embedding, self._options.vectors)
+        vector_reader = VectorReader(self._chosen.embedding, self._options.vectors, self._chosen.id)
         if self.rows is not None:
             vector_reader.check_count(self.rows)
         readings = self._infer_readings()
@@ -62,12 +57,15 @@ class CatalogFile:
                 vectors, groups = vectors[keep.to_numpy()], groups[keep.to_numpy()]
             if frame.height:
                 items += frame.height
-                yield ItemBatch(
-                    ids.to_list(), vectors, groups, labels.to_list(), self._attributes(frame, readings)
-                )
+                attributes = self._attributes(frame, readings)
+                yield ItemBatch(ids.to_list(), vectors, groups, labels.to_list(), attributes)
         if not items:
             raise self._no_items()
         vector_reader.check_count(vector_reader.rows_read)
+
+    def _name_of_vectors(self) -> str:
+        names = self._chosen.embedding or [str(self._options.vectors)]
+        return names[0] if len(names) == 1 else f"{names[0]} … {names[-1]}"
 
     def _infer_readings(self) -> dict[str, Reading]:
         def frames() -> Iterator[pl.DataFrame]:
@@ -105,7 +103,7 @@ class CatalogFile:
 
     def _reject(self, problem: str) -> None:
         if not self._options.skip_bad_rows:
-            raise InputError(f"{self._table.path}, {problem}. Fix the row, or pass --skip-bad-rows")
+            raise InputError(f"{self._table.path}, {problem}. Fix or remove the row, or pass --skip-bad-rows")
         self.skipped += 1
         if len(self.skipped_examples) < MAX_EXAMPLES:
             self.skipped_examples.append(problem)

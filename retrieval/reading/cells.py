@@ -1,6 +1,7 @@
 """The ways to read a column of text: as numbers, booleans, dates or lists."""
 
 from collections.abc import Callable
+from datetime import datetime
 from functools import partial
 
 import polars as pl
@@ -14,14 +15,21 @@ DAY_FIRST = ("%d/%m/%Y", "%d-%m-%Y", "%d.%m.%Y")
 MONTH_FIRST = ("%m/%d/%Y", "%m-%d-%Y")
 CLEAR_DATES = ("%Y-%m-%d", "%Y/%m/%d", "%d %B %Y", "%d-%B-%Y", "%B %d, %Y", "%B %d %Y")
 CLOCKS = ("T%H:%M:%S%.f", " %H:%M:%S%.f", "T%H:%M", " %H:%M", " %I:%M:%S %p", " %I:%M %p")
+YEAR = r".*(?-u:\b)[12][0-9]{3}(?-u:\b).*"  # or 1.2.3 would be a day in the year 3
+SERIAL_DAY = "[345][0-9]{4}"  # a spreadsheet's count of days, for the years 1982 to 2064
+SERIAL_START = datetime(1899, 12, 30)
 
 
 def _where(text: pl.Series, pattern: str) -> pl.Series:
     return text.set(~text.str.contains(f"^({pattern})$").fill_null(False), None).alias("cell")
 
 
+def plain_minus(text: pl.Series) -> pl.Series:
+    return text.str.replace_all("\N{MINUS SIGN}", "-", literal=True)
+
+
 def _integers(text: pl.Series) -> pl.Series:
-    return _where(text, f"-?{WHOLE}").cast(pl.Int64)
+    return _where(plain_minus(text), f"-?{WHOLE}").cast(pl.Int64)
 
 
 def _decimals(text: pl.Series, point: str, thousands: str) -> pl.Series:
@@ -29,7 +37,7 @@ def _decimals(text: pl.Series, point: str, thousands: str) -> pl.Series:
     fraction = f"[{point}][0-9]+"
     # 12E3 is more likely a code than a number, so an exponent needs a sign or a fraction.
     pattern = rf"-?({whole}({fraction})?([eE][+-][0-9]+)?|{whole}?{fraction}([eE][+-]?[0-9]+)?|inf)"
-    digits = _where(text, pattern).str.replace_all(f"[{thousands}]", "")
+    digits = _where(plain_minus(text), pattern).str.replace_all(f"[{thousands}]", "")
     return digits.str.replace(point, ".", literal=True).cast(pl.Float64)
 
 
@@ -38,15 +46,33 @@ def _booleans(text: pl.Series) -> pl.Series:
 
 
 def _dates(text: pl.Series, layouts: tuple[str, ...]) -> pl.Series:
-    text = _where(text, r".*\b[12][0-9]{3}\b.*")  # or 1.2.3 would be a day in the year 3
-    days = [text.str.to_date(layout, strict=False) for layout in layouts]
-    return pl.select(pl.coalesce(days)).to_series()
+    return _first_that_fits(_where(text, YEAR), pl.Date, layouts)
 
 
 def _times(text: pl.Series, layouts: tuple[str, ...], zone: str = "") -> pl.Series:
-    text = _where(text, r".*\b[12][0-9]{3}\b.*:.*")
-    times = [text.str.to_datetime(day + clock + zone, strict=False) for day in layouts for clock in CLOCKS]
-    return pl.select(pl.coalesce(times)).to_series()
+    with_clocks = tuple(day + clock + zone for day in layouts for clock in CLOCKS)
+    return _first_that_fits(_where(text, f"{YEAR}:.*"), pl.Datetime, with_clocks)
+
+
+def _first_that_fits(
+    text: pl.Series, dtype: type[pl.Date | pl.Datetime], layouts: tuple[str, ...]
+) -> pl.Series:
+    parsed = text.str.strptime(dtype, layouts[0], strict=False)
+    for layout in layouts[1:]:
+        if parsed.null_count() == text.null_count():
+            break
+        parsed = parsed.fill_null(text.str.strptime(dtype, layout, strict=False))
+    return parsed
+
+
+def _serial_dates(text: pl.Series) -> pl.Series:
+    return _serial_times(_where(text, SERIAL_DAY)).dt.date()
+
+
+def _serial_times(text: pl.Series) -> pl.Series:
+    days = _where(text, f"{SERIAL_DAY}([.,][0-9]+)?").str.replace(",", ".").cast(pl.Float64)
+    seconds = (days * 86_400).round().cast(pl.Int64)
+    return pl.select(pl.lit(SERIAL_START) + pl.duration(seconds=seconds)).to_series()
 
 
 def _lists(text: pl.Series, element: str, dtype: type[pl.DataType]) -> pl.Series:
@@ -59,7 +85,10 @@ def _python_lists(text: pl.Series) -> pl.Series:
     return _lists(words, JSON_TEXT, pl.String)
 
 
-READINGS: dict[str, Reading] = {
+# Only its header tells a column of these from one of plain numbers.
+SERIAL_READINGS: dict[str, Reading] = {"serial dates": _serial_dates, "serial times": _serial_times}
+READINGS: dict[str, Reading] = {  # the first that fits wins
+    **SERIAL_READINGS,
     "integers": _integers,
     "decimal points": partial(_decimals, point=".", thousands=",\u00a0\u202f"),
     "decimal commas": partial(_decimals, point=",", thousands=".\u00a0\u202f"),

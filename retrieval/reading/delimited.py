@@ -1,7 +1,7 @@
 """CSV and TSV files as people save them: any usual separator, a title above the header, empty rows."""
 
 import csv
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -34,7 +34,7 @@ class DelimitedFile:
         self._path = path
         with path.open(encoding="utf-8-sig") as file:
             lines = list(islice(file, SAMPLE_LINES))
-        if any("\0" in line for line in lines[:1]):
+        if any("\0" in line for line in lines[:1]):  # UTF-16 with no byte-order mark
             raise UnicodeError
         header = _find_header(lines, {header_key(name) for name in known_headers})
         if header is None:
@@ -60,12 +60,11 @@ class DelimitedFile:
                 while too_long and too_long[0].number < next_row:
                     self._report(too_long.pop(0), on_bad_row)
                 frame = pl.DataFrame(batch).insert_column(0, pl.Series(ROW, numbers))
-                filled = pl.any_horizontal(pl.exclude(ROW).str.contains(r"\S"))
-                yield frame.filter(filled, pl.col(ROW) > self._header.line + 1)
+                yield _without_empty_rows(frame.filter(pl.col(ROW) > self._header.line + 1))
         for row in too_long:
             self._report(row, on_bad_row)
 
-    def _open(self, set_aside: object) -> arrow_csv.CSVStreamingReader:
+    def _open(self, set_aside: Callable[[arrow_csv.InvalidRow], str]) -> arrow_csv.CSVStreamingReader:
         return arrow_csv.open_csv(
             self._path,
             arrow_csv.ReadOptions(
@@ -97,6 +96,12 @@ class DelimitedFile:
             )
 
 
+def _without_empty_rows(frame: pl.DataFrame) -> pl.DataFrame:
+    if frame.to_series(1).str.contains(r"\S").all(ignore_nulls=False):  # spares a look at every other cell
+        return frame
+    return frame.filter(pl.any_horizontal(pl.exclude(ROW).str.contains(r"\S")))
+
+
 def _find_header(lines: list[str], known: set[str]) -> Header | None:
     """The line with most known names; failing that, the first that is as wide as the rows below it."""
     best: tuple[tuple[int, bool, int, int], Header] | None = None
@@ -115,6 +120,5 @@ def _find_header(lines: list[str], known: set[str]) -> Header | None:
 
 
 def _cells(line: str, separator: str) -> list[str]:
-    return next(
-        csv.reader([line[:SAMPLE_LINE_LENGTH].rstrip("\n")], delimiter=separator, skipinitialspace=True)
-    )
+    start = line[:SAMPLE_LINE_LENGTH].rstrip("\n")
+    return next(csv.reader([start], delimiter=separator, skipinitialspace=True))

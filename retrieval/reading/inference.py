@@ -1,12 +1,14 @@
 """Which reading each column of text gets: one that fits every cell, so that all batches agree."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 import polars as pl
 
 from retrieval.errors import InputError
-from retrieval.reading.cells import READINGS, Reading, without_missing
+from retrieval.reading.cells import READINGS, SERIAL_READINGS, Reading, without_missing
+from retrieval.reading.formats import header_key
 
 # Readings that can both fit a cell and disagree about it.
 RIVALS = (
@@ -15,21 +17,25 @@ RIVALS = (
     ("day-first times", "month-first times"),
 )
 LIKE_AN_AMOUNT = r"^[$€£¥]?\s?-?\d[\d.,]*\s?[€%]?$"
+DATE_HEADER = re.compile(  # matches a header_key
+    r"(created|updated|modified|added|listed|published|released)(at|on)?|date.*|.*(?<!to)(?<!up)date"
+)
 
 
 @dataclass(frozen=True)
 class Inference:
     readings: dict[str, Reading]  # of the columns that are not plain text
-    notes: list[str]  # on columns that stay text though a user may expect numbers
+    notes: list[str]  # on columns that were read otherwise than a user may expect
 
 
 class _Column:
     def __init__(self, header: str) -> None:
         self.header = header
-        self.fitting = list(READINGS)
+        names_a_date = DATE_HEADER.fullmatch(header_key(header))
+        self.fitting = [name for name in READINGS if names_a_date or name not in SERIAL_READINGS]
         self.has_values = False
         self.disputed: str | None = None  # a cell on which rival readings disagree
-        self.note: str | None = None
+        self._why_text: str | None = None
 
     def see(self, text: pl.Series) -> None:
         cells = without_missing(text.unique(maintain_order=True)).drop_nulls()
@@ -50,7 +56,16 @@ class _Column:
     def _explain(self, cells: pl.Series) -> None:
         misfit = cells.filter(READINGS["decimal points"](cells).is_null()).append(cells.head(1))[0]
         if not (misfit.isascii() and misfit.isdigit()):  # a code such as 0042 is meant as text
-            self.note = f"the column {self.header!r} is read as text, not numbers, because of {misfit[:40]!r}"
+            self._why_text = misfit[:40]
+
+    def note(self) -> str | None:
+        if self._why_text:
+            return f"the column {self.header!r} is read as text, not numbers, because of {self._why_text!r}"
+        if self.has_values and "serial times" in self.fitting:
+            return (
+                f"the column {self.header!r} is read as a spreadsheet's dates, in which 46023 is 2026-01-01"
+            )
+        return None
 
     def settled(self) -> str | None:
         """The one reading that this column allows."""
@@ -84,7 +99,7 @@ def infer_readings(frames: Iterable[pl.DataFrame], headers: list[str]) -> Infere
     habits = {_habit(name) for column in typed if (name := column.settled())}
     return Inference(
         {column.header: column.choose(habits) for column in typed},
-        [column.note for column in columns if column.note],
+        [note for column in columns if (note := column.note())],
     )
 
 

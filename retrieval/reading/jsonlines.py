@@ -3,7 +3,8 @@
 import codecs
 import json
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -24,15 +25,17 @@ class JsonLinesFile:
         self._kinds: dict[str, set[type]] = defaultdict(set)  # of each key's values
         self._element_kinds: dict[str, set[type]] = defaultdict(set)  # and of what its lists hold
         rows = 0
-        problems: dict[int, str] = {}
-        for records in self._records(
-            lambda row, problem: None if problems else problems.update({row: problem})
-        ):
+        first_problem: list[str] = []
+
+        def keep_first(row: int, problem: str) -> None:  # `frames` reports them all
+            if not first_problem:
+                first_problem.append(f"{path}, row {row}: {problem}")
+
+        for records in self._records(keep_first):
             rows += len(records)
-            for record in records.values():
-                self._note_kinds(record)
-        if problems and not rows:
-            raise InputError(f"{path}, row {min(problems)}: {problems[min(problems)]}")
+            self._note_kinds(records.values())
+        if first_problem and not rows:
+            raise InputError(first_problem[0])
         self.rows: int | None = rows
         self.headers = list(self._kinds)
 
@@ -56,14 +59,17 @@ class JsonLinesFile:
                         on_bad_row(row, f"not valid JSON ({reason}); write one object on each line, in UTF-8")
                 yield records
 
-    def _note_kinds(self, record: Record) -> None:
-        for key, value in record.items():
-            self._kinds[key].add(_kind(value))
-            if isinstance(value, list):
-                kinds = set(map(type, value))
-                self._element_kinds[key].update(map(_kind, value) if int in kinds else kinds)
-        if len(self._kinds) > MAX_KEYS:
+    def _note_kinds(self, records: Collection[Record]) -> None:
+        keys = dict.fromkeys(chain(self._kinds, *records))
+        if len(keys) > MAX_KEYS:
             raise InputError(f"{self._path} has over {MAX_KEYS:,} keys; write one object for each row")
+        for key in keys:
+            values = [record.get(key) for record in records]
+            self._kinds[key] |= _kinds_of(values)
+            lists = [value for value in values if isinstance(value, list)]
+            elements = set(map(type, chain.from_iterable(lists)))
+            # Vectors are most of a file, and need no closer look.
+            self._element_kinds[key] |= _kinds_of(chain.from_iterable(lists)) if int in elements else elements
 
     def _column(self, key: str, values: list[Any]) -> pl.Series:
         kinds = self._kinds[key] - {type(None)}
@@ -93,6 +99,10 @@ def _flattened(record: Record, prefix: str = "") -> Iterator[tuple[str, Any]]:
             yield from _flattened(value, f"{prefix}{key}.")
         else:
             yield prefix + key, value
+
+
+def _kinds_of(values: Iterable[Any]) -> set[type]:
+    return set(map(_kind, values))
 
 
 def _kind(value: Any) -> type:

@@ -29,20 +29,21 @@ class ToneReader:
         if header is None:
             return pl.Series([None] * frame.height), np.full(frame.height, unlabelled, np.int8), {}
         labels = without_missing(as_text(frame[header]))
-        known: dict[str | None, int] = {None: unlabelled}
+        known: dict[str, int] = {}
         unknown: dict[str, str] = {}
         for label in labels.drop_nulls().unique(maintain_order=True):
             try:
                 known[label] = self.tones.group_of(label.removesuffix(".0"))
             except InputError as error:
                 unknown[label] = str(error) + self._hint(label)
-        self._has_seen_a_tone |= min(known.values()) < unlabelled
+        self._has_seen_a_tone |= any(group < unlabelled for group in known.values())
         numbered = [label for label in unknown if self._needs_scale(label)]
         if numbered and not self._has_seen_a_tone:  # skipping such rows would leave only the unlabelled
             raise InputError(f"the column {header!r} holds tones such as {numbered[0]!r}. {ASK_FOR_SCALE}")
-        written = labels.to_list()
-        groups = np.array([known.get(label, -1) for label in written], np.int8)
-        return labels, groups, {at: unknown[written[at]] for at in np.flatnonzero(groups < 0).tolist()}
+        groups = labels.replace_strict(known, default=unlabelled, return_dtype=pl.Int8).to_numpy(
+            writable=True
+        )
+        return labels, groups, {at: unknown[labels[at]] for at in labels.is_in(list(unknown)).arg_true()}
 
     def _needs_scale(self, label: str) -> bool:
         return not self.tones.aliases and bool(NUMBERED_TONE.fullmatch(label))

@@ -15,7 +15,7 @@ class ParquetFile:
         self._path = path
         with pq.ParquetFile(path) as file:
             self.rows: int | None = file.metadata.num_rows
-            self.headers: list[str] = _flattened(file.schema_arrow.empty_table()).column_names
+            self.headers: list[str] = _flattened(pa.Table.from_batches([], file.schema_arrow)).column_names
             groups = range(file.metadata.num_row_groups)
             size = sum(file.metadata.row_group(group).total_byte_size for group in groups)
         self._batch_rows = max(1, min(BATCH_ROWS, BATCH_BYTES * (self.rows or 0) // max(size, 1)))
@@ -25,7 +25,7 @@ class ParquetFile:
         # Without a buffer size, a whole row group is loaded, and that can be the whole file.
         with pq.ParquetFile(self._path, buffer_size=1 << 20, pre_buffer=False) as file:
             for batch in file.iter_batches(self._batch_rows):
-                frame = pl.DataFrame(_flattened(pa.table(batch)))
+                frame = pl.DataFrame(_flattened(pa.Table.from_batches([batch])))
                 yield frame.with_row_index(ROW, first_row)
                 first_row += frame.height
 

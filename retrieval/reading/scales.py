@@ -15,6 +15,7 @@ SCALES = {
     "monk": (0, 0, 0, 1, 1, 2, 2, 3, 3, 3),
     "fitzpatrick": (0, 0, 1, 2, 3, 3),
 }
+PREFIXES = {"buckets": ("bucket",), "monk": ("monk", "mst"), "fitzpatrick": ("type", "fitzpatrick")}
 
 
 def tones_for(scale: str | None, groups: str | None) -> Tones:
@@ -49,10 +50,8 @@ def _steps(scale: str, groups: int, members: dict[str, int]) -> dict[int, int]:
 
 def _spellings(scale: str, step: int) -> list[str]:
     numerals = [str(step), f"{step:02}", *([ROMAN[step - 1]] if scale == "fitzpatrick" else [])]
-    prefixes = {"monk": ("monk", "mst"), "fitzpatrick": ("type", "fitzpatrick"), "buckets": ("bucket",)}[
-        scale
-    ]
-    return numerals + [f"{prefix}{gap}{n}" for prefix in prefixes for gap in ("", "_") for n in numerals]
+    prefixed = [f"{prefix}{gap}{n}" for prefix in PREFIXES[scale] for gap in ("", "_") for n in numerals]
+    return numerals + prefixed
 
 
 def _parse_groups(text: str) -> tuple[tuple[str, ...], dict[str, int]]:

@@ -14,16 +14,12 @@ from retrieval.reading.jsonlines import JsonLinesFile
 from retrieval.reading.parquet import ParquetFile
 
 
-def table_batches(path: Path, known_headers: Collection[str] = ()) -> Iterator[pl.DataFrame]:
-    """Frames with one schema. Delimited files give text, with null for an empty cell and no empty rows.
-
-    `known_headers` helps to tell the header from a title above it.
-    """
-    return (frame.drop(ROW) for frame in Table(path, known_headers).batches())
-
-
 class Table:
-    """A table that can be read more than once. Its frames carry each row's number in the column ROW."""
+    """A table that can be read more than once, as frames with one schema and each row's number in ROW.
+
+    Delimited files give text, with null for an empty cell and no empty rows. `known_headers` helps to tell
+    their header from a title above it.
+    """
 
     def __init__(self, path: Path, known_headers: Collection[str] = ()) -> None:
         if not path.exists():

@@ -10,21 +10,25 @@ from numpy.typing import NDArray
 
 from retrieval.errors import InputError
 from retrieval.items import MAX_DIMENSIONS, unit_vectors
+from retrieval.reading.cells import plain_minus
 from retrieval.reading.ids import as_text
+from retrieval.reading.totals import Totals
 
 Problems = dict[int, str]  # what is wrong, by position in the batch
+NOT_A_LIST = "not a list of two or more numbers, such as [0.1, 0.2]"
 NUMPY_WRAPPING = r"(np\.float\d+|array|tensor)\(|,\s*dtype=[\w.]+|\)"
 
 
 class VectorReader:
     """Gives each batch's unit vectors. The first batch's most common length is the catalog's dimension."""
 
-    def __init__(self, columns: list[str], npy: Path | None) -> None:
+    def __init__(self, columns: list[str], npy: Path | None, id_column: str) -> None:
         self._columns = columns
         self._npy = npy
         self._matrix = None if npy is None else _open_npy(npy)
         self.rows_read = 0
         self._dimension = 0
+        self._totals = Totals(id_column)
 
     def read(self, frame: pl.DataFrame) -> tuple[NDArray[np.float32], Problems]:
         problems: Problems = {}
@@ -34,7 +38,7 @@ class VectorReader:
             if len(raw) < frame.height:
                 raise self._mismatch(self._matrix, f"at least {self.rows_read:,}")
         elif len(self._columns) > 1:
-            raw = pl.DataFrame([_numbers(frame[name]) for name in self._columns]).to_numpy(order="c")
+            raw, problems = self._from_columns(frame)
         else:
             raw, problems = self._from_lists(frame[self._columns[0]])
         if raw.shape[1] > MAX_DIMENSIONS:
@@ -55,6 +59,17 @@ class VectorReader:
             "they must match row for row"
         )
 
+    def _from_columns(self, frame: pl.DataFrame) -> tuple[NDArray[Any], Problems]:
+        numbers = pl.DataFrame([_numbers(frame[name]) for name in self._columns])
+        raw = numbers.to_numpy(order="c")
+        problems = dict.fromkeys(self._totals.find(frame, raw), "it sums up the rows above, and is no item")
+        for column in numbers:
+            for at in column.is_null().arg_true() if column.has_nulls() else ():
+                if at not in problems:
+                    cell = str(frame[column.name][at] or "")[:40]
+                    problems[at] = f"the vector has {cell!r} in {column.name!r}, which is not a number"
+        return raw, problems
+
     def _from_lists(self, column: pl.Series) -> tuple[NDArray[Any], Problems]:
         lists = _as_lists(column)
         lengths = lists.list.len().fill_null(0).to_numpy()
@@ -71,9 +86,7 @@ class VectorReader:
         problems = {at: self._length_problem(int(lengths[at])) for at in np.flatnonzero(~fits).tolist()}
         if column.dtype == pl.String:
             for at in np.flatnonzero(lengths == 1).tolist():  # such as a spreadsheet's #N/A
-                problems[at] = (
-                    f"the vector is {column[at][:40]!r}, not a list of two or more numbers, such as [0.1, 0.2]"
-                )
+                problems[at] = f"the vector is {column[at][:40]!r}, {NOT_A_LIST}"
             shortened = column.str.contains("...", literal=True).arg_true()
             problems |= dict.fromkeys(shortened, "the vector was shortened with '...' when it was saved")
         return raw, problems
@@ -82,7 +95,7 @@ class VectorReader:
         if length == 0:
             return "the vector is missing"
         if not self._dimension:
-            return "the vector is not a list of two or more numbers, such as [0.1, 0.2]"
+            return f"the vector is {NOT_A_LIST}"
         return f"the vector has length {length} where the others have {self._dimension}"
 
 
@@ -95,6 +108,7 @@ def _as_lists(column: pl.Series) -> pl.Series:
     if text.str.contains(")", literal=True).any():
         text = text.str.replace_all(NUMPY_WRAPPING, "")
     text = text.str.strip_chars("[]{}( \t\r\n").replace("", None)
+    text = text.str.replace_all(", ", ",", literal=True)  # far quicker than stripping each number
     has_commas = text.str.contains(",", literal=True).fill_null(True)
     if not has_commas.all():
         text = text.zip_with(has_commas, text.str.replace_all(r"\s*[;|]\s*|\s+", ","))
@@ -109,9 +123,10 @@ def _numbers(values: pl.Series) -> pl.Series:
         return values.cast(pl.Float64)
     if values.dtype != pl.String:
         raise InputError(f"the vectors in {values.name!r} hold {values.dtype}; save a flat list of numbers")
-    numbers = values.str.strip_chars().cast(pl.Float64, strict=False)
-    if numbers.has_nulls():  # a spreadsheet's decimal commas
-        return values.str.strip_chars().str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
+    numbers = values.cast(pl.Float64, strict=False)
+    if numbers.null_count() > values.null_count():  # spaces, or a spreadsheet's decimal commas
+        plain = plain_minus(values.str.strip_chars()).str.replace(",", ".", literal=True)
+        return plain.cast(pl.Float64, strict=False)
     return numbers
 
 

@@ -368,3 +368,47 @@ def test_a_header_that_polars_takes_for_a_pattern_is_refused(read, extension):
 def test_a_spreadsheets_error_in_a_vector_cell_is_quoted(read):
     with pytest.raises(InputError, match=r"row 3.*the vector is '#N/A', not a list"):
         read({"embedding": ["[1, 2]", "#N/A"]})
+
+
+@pytest.mark.parametrize("extension", FORMATS)
+@pytest.mark.parametrize(("caption", "divisor"), [("Total", 1), ("Grand total:", 1), ("Average", 5)])
+def test_a_row_of_totals_is_no_item(read, extension, caption, divisor):
+    vectors = np.random.default_rng(0).normal(size=(5, 8))
+    numbers = np.vstack([vectors, vectors.sum(axis=0) / divisor]).round(2)
+    ids = ["a", "b", "total", "mean", "c"]
+    columns = {"id": [*ids, caption]} | {f"emb_{n}": numbers[:, n].tolist() for n in range(8)}
+    with pytest.raises(InputError, match=f"{caption}.*sums up the rows above"):
+        read(columns, extension, defaults=False)
+    assert read(columns, extension, defaults=False, skip_bad_rows=True).ids == ids
+
+
+def test_a_total_is_found_where_the_ids_were_summed_too(read):
+    columns = {"title": ["a", "b", "Total"], "id": [1, 2, 3], "emb_0": [1, 0, 1], "emb_1": [0, 1, 1]}
+    with pytest.raises(InputError, match=r"row 4.*sums up"):
+        read(columns, defaults=False)
+    assert read(columns | {"title": list("abc")}, defaults=False).ids == ["1", "2", "3"]
+
+
+@pytest.mark.parametrize(
+    ("header", "cells", "expected"),
+    [
+        ("created_at", ["46106", "", "45964"], ["2026-03-25", None, "2025-11-03"]),
+        ("Release Date", ["46023", "46023,75"], ["2026-01-01T00:00:00", "2026-01-01T18:00:00"]),
+        ("created_at", ["1774396800"], [1774396800]),
+        ("price", ["46106"], [46106]),
+        ("sales to date", ["46106"], [46106]),
+    ],
+)
+def test_a_spreadsheets_serial_numbers_are_dates_under_a_dates_header(read, header, cells, expected):
+    items = read({header: cells})
+    assert [item.get(header) for item in items.attributes] == expected
+    assert len(items.file.notes) == isinstance(expected[0], str)
+
+
+def test_a_typeset_minus_is_read_and_any_other_odd_cell_is_quoted(read):
+    columns = {"id": ["a"], "x": ["−2"], "y": ["−2.5"], "emb_0": ["0.3"], "emb_1": ["−0.4"]}
+    items = read(columns, defaults=False)
+    np.testing.assert_allclose(items.vectors, [[0.6, -0.8]], rtol=1e-6)
+    assert items.attributes == [{"x": -2, "y": -2.5}]
+    with pytest.raises(InputError, match=r"row 2.*'\(0.4\)' in 'emb_1'"):
+        read(columns | {"emb_1": ["(0.4)"]}, defaults=False)

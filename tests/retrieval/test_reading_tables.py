@@ -10,14 +10,14 @@ from hypothesis import strategies as st
 from retrieval.errors import InputError
 from retrieval.reading import delimited, jsonlines
 from retrieval.reading.formats import ROW
-from retrieval.reading.tables import Table, table_batches
+from retrieval.reading.tables import Table
 from retrieval.reading.writing import write_table
 
 CLEAN = [{"user": "007", "item": "a", "save": "1"}, {"user": "NA", "item": None, "save": "0"}]
 
 
 def rows_of(path, known=()):
-    return pl.concat(table_batches(path, known)).to_dicts()
+    return pl.concat(Table(path, known).batches()).drop(ROW).to_dicts()
 
 
 @pytest.mark.parametrize("known", [(), ("User", "item")])
@@ -135,6 +135,8 @@ def test_formulas_stay_text_for_a_spreadsheet(tmp_path):
     assert header == ["'=text", "score", "at"]
     assert [row[0] for row in rows] == [f"'{cell}" for cell in cells[:-1]] + ["a=b"]
     assert {row[1] for row in rows} == {"-0.5"}
+    write_table(tmp_path / "t.jsonl", [frame], spreadsheet_safe=True)
+    assert pl.read_ndjson(tmp_path / "t.jsonl")["=text"].to_list() == cells
 
 
 @pytest.mark.parametrize("extension", ["csv", "jsonl", "parquet"])
