@@ -1,5 +1,6 @@
 """`tune` and `export`."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -23,6 +24,7 @@ def tune(
 ) -> None:
     """Write the settings that diversify most while keeping enough relevance."""
     from service.jobs import tune as job
+    from service.jobs.tune_plot import plot
     from service.opening import opened, use_one_thread
     from service.settings import load_settings
 
@@ -32,13 +34,12 @@ def tune(
     with opened(data, load_settings(config)) as (engine, _):
         tuning = job.tune(engine, keep, sample, seed)
     job.write_settings(tuning.best, out, config)
-    job.plot(tuning, keep, out.with_suffix(".png"))
+    plot(tuning, keep, picture := out.with_suffix(".png"))
     trials = {"current": tuning.current, "chosen": tuning.best, "chosen, on other focal items": tuning.unseen}
     rows = ([name, *(f"{value:.3g}" for value in vars(trial).values())] for name, trial in trials.items())
     print(table(["", "floor", "theta", "diversity", "Div@k", "entropy", "relevance kept"], rows))
-    print(
-        f"\nWrote {out} and {out.with_suffix('.png')}. To use them: evenrank serve --data {data} --config {out}"
-    )
+    command = shlex.join(["evenrank", "serve", "--data", str(data), "--config", str(out)])
+    print(f"\nWrote {out} and {picture}. To use them: {command}")
 
 
 @app.command()

@@ -1,15 +1,13 @@
 """Supply gaps of the live catalog."""
 
-from types import SimpleNamespace
-from typing import Annotated, cast
+from typing import Annotated
 
 from fastapi import APIRouter, Query
 
-from retrieval.search import Retriever
 from service.dashboard.turns import Turns, in_turns
 from service.http.answers import CurrentWorker
-from service.jobs.evaluate import sample_ids
 from service.jobs.gaps import Gaps, busiest_ids, supply_gaps
+from service.jobs.slates import sample_ids
 
 router = APIRouter(prefix="/catalog", tags=["Catalog"])
 SAMPLED_AT_ONCE = 32_768
@@ -36,11 +34,8 @@ async def find_gaps(
 
     def find(turns: Turns) -> LiveGaps:
         focal_ids = busiest_ids(engine, sample)
-        if engine.retriever.size:
-            # A remote catalog can be too slow to scan, and the busiest items still need their time.
-            parts = turns.over(turns.scan(SAMPLED_AT_ONCE), seconds=5)
-            paced = cast(Retriever, SimpleNamespace(scan=lambda: parts))
-            focal_ids += sample_ids(paced, sample)
+        # A remote catalog can be too slow to scan, and the busiest items still need their time.
+        focal_ids += sample_ids(turns.over(turns.scan(SAMPLED_AT_ONCE), seconds=5), sample)
         gaps = supply_gaps(engine, turns.over(dict.fromkeys(focal_ids)), group_by, limit)
         return LiveGaps(**gaps, complete=not turns.cut_short)
 

@@ -13,14 +13,14 @@ from ranking.metrics import div_at_k, entropy_bits, gini, shares
 from ranking.round_robin import round_robin
 from retrieval.errors import InputError
 from retrieval.keys import Keys
-from retrieval.search import Retriever
 from retrieval.tones import Tones
 from service.engine import Engine
 from service.jobs.gaps import busiest_ids, supply_gaps
-from service.queries import Query
+from service.jobs.slates import AT_ONCE, sample_ids, slates_of
 from service.slate import Slate
 
 POLICIES = ("utility", "round_robin", "inclusive", "discovery")
+BUSIEST = 1_000  # items that are checked for supply gaps, besides the sample
 
 
 @dataclass
@@ -29,22 +29,27 @@ class Lists:
 
     tones: Tones
     focal_groups: list[int] = field(default_factory=list)
-    counts: list[NDArray[np.int64]] = field(default_factory=list)  # of each group in each list
-    relevance: list[float] = field(default_factory=list)
+    groups: list[NDArray[np.int8]] = field(default_factory=list)
+    relevance: list[NDArray[np.float64]] = field(default_factory=list)
     keys: list[Keys] = field(default_factory=list)
 
     def add(self, slate: Slate, picks: NDArray[np.int64]) -> None:
         found = slate.candidates
-        self.focal_groups.append(int(found.catalog.groups.array[found.focal_row]))
-        self.counts.append(np.bincount(found.groups[picks], minlength=self.tones.unlabelled + 1))
+        self.focal_groups.append(found.catalog.groups.array[found.focal_row])
+        self.groups.append(found.groups[picks])
+        self.relevance.append(found.relevance[picks])
         self.keys.append(found.keys[picks])
-        if len(picks):
-            self.relevance.append(float(found.relevance[picks].mean()))
 
     def measures(self, catalog_size: int) -> dict[str, Any]:
+        if not self.keys:
+            raise InputError("the catalog has no items left; add some, or run `evenrank build`")
         names, focal = self.tones.names, np.array(self.focal_groups)
-        everything = np.array(self.counts)
+        lengths = np.array([len(keys) for keys in self.keys])
+        owners = np.repeat(np.arange(len(lengths)), lengths)
+        everything = np.zeros((len(lengths), len(names) + 1), np.int64)  # of each group in each list
+        np.add.at(everything, (owners, np.concatenate(self.groups)), 1)
         counts = everything[:, :-1]
+        relevance = (np.concatenate(self.relevance) / lengths[owners]).sum()  # the sum of the lists' means
 
         def by_name(totals: NDArray[np.int64]) -> dict[str, float]:
             return dict(zip(names, shares(totals).tolist(), strict=True))
@@ -52,7 +57,7 @@ class Lists:
         return {
             "div_at_k": div_at_k(counts[focal < len(names)]),
             "div_at_k_all_focals": div_at_k(counts),
-            "relevance_kept": float(np.mean(self.relevance)) if self.relevance else 0.0,
+            "relevance_kept": float(relevance / max(1, np.count_nonzero(lengths))),
             "tone_shares": by_name(counts.sum(axis=0)),
             "unlabelled_share": float(shares(everything.sum(axis=0))[-1]),
             "entropy": float(entropy_bits(counts).mean()),
@@ -63,32 +68,15 @@ class Lists:
         }
 
 
-def sample_ids(retriever: Retriever, size: int, seed: int = 0) -> list[str]:
-    """Up to `size` ids, in random order, from one pass over the catalog."""
-    random, best = np.random.default_rng(seed), list[tuple[float, str]]()
-    for catalog, rows in retriever.scan():
-        draws = random.random(len(rows))
-        lowest = np.argsort(draws)[:size]
-        best = sorted([*best, *zip(draws[lowest].tolist(), catalog.ids.texts(rows[lowest]), strict=True)])[
-            :size
-        ]
-    if not best:
-        raise InputError("the catalog has no items left; add some, or run `evenrank build`")
-    return [item_id for _, item_id in best]
-
-
 def measure(engine: Engine, policy: str, focal_ids: Iterable[str], k: int | None = None) -> dict[str, Any]:
     """Exposure counts start from nothing, and each list adds to them, as it would in the service."""
     engine = Engine(engine.retriever, engine.settings, engine.model)
     lists, now = Lists(engine.retriever.tones), time.time()
-    served = "utility" if policy == "round_robin" else policy
-    for item_id in focal_ids:
-        slate = engine.related(Query.model_validate({"item_id": item_id, "k": k, "policy": served}), now)
-        picks, found = slate.picks, slate.candidates
+    options = {"k": k, "policy": "utility" if policy == "round_robin" else policy}
+    for slate in slates_of(engine, focal_ids, options, now, at_once=1 if policy == "discovery" else AT_ONCE):
+        picks, groups = slate.picks, slate.candidates.groups
         if policy == "round_robin":
-            picks = round_robin(
-                slate.utility, found.groups, slate.liftable, lists.tones.unlabelled, len(picks)
-            )
+            picks = round_robin(slate.utility, groups, slate.liftable, lists.tones.unlabelled, len(picks))
         elif policy == "discovery":
             engine.exposure.add(slate.arm.arm, slate.keys, now)
         lists.add(slate, picks)
@@ -98,10 +86,10 @@ def measure(engine: Engine, policy: str, focal_ids: Iterable[str], k: int | None
 def evaluate(
     engine: Engine, k: int | None = None, sample: int = 10_000, seed: int = 0, group_by: str | None = None
 ) -> dict[str, Any]:
-    focal_ids = sample_ids(engine.retriever, sample, seed)
+    focal_ids = sample_ids(engine.retriever.scan(), sample, seed)
     return {
         "items": engine.retriever.size,
-        "supply_gaps": supply_gaps(engine, {*busiest_ids(engine, 1_000), *focal_ids}, group_by),
+        "supply_gaps": supply_gaps(engine, {*busiest_ids(engine, BUSIEST), *focal_ids}, group_by),
         "focal_items": len(focal_ids),
         "k": k or engine.policies.standard.defaults["k"],
         "policies": {name: measure(engine, name, tqdm(focal_ids, name, delay=2), k) for name in POLICIES},

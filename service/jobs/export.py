@@ -14,13 +14,12 @@ import polars as pl
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from retrieval.errors import UnknownItem
 from retrieval.reading.writing import write_table
 from service.engine import Engine
-from service.queries import Options, Query
-from service.stores.records import NOBODY
+from service.jobs.slates import slates_of
+from service.queries import Options
 
-CHUNK, AT_ONCE = 1_000, 50
+CHUNK = 1_000  # lists, for one process at a time
 _job: tuple[Engine, Options, float]  # set before the fork, so that the processes share the engine's memory
 
 
@@ -43,7 +42,7 @@ def export(engine: Engine, out: Path, options: Options, spreadsheet_safe: bool =
         ProcessPoolExecutor(cores, multiprocessing.get_context("fork")) as pool,
         tqdm(total=engine.retriever.size, desc="Exporting", unit=" lists") as progress,
     ):
-        pending: deque[Future[_Lists]] = deque([pool.submit(_lists, [])])
+        pending: deque[Future[_Lists]] = deque([pool.submit(_lists, [])])  # gives even no rows a header
 
         def finished(leave: int) -> Iterator[pl.DataFrame]:
             while len(pending) > leave:
@@ -68,32 +67,24 @@ def _chunks(engine: Engine) -> Iterator[list[str]]:
 
 def _lists(focal_ids: list[str]) -> _Lists:
     engine, options, now = _job
-    chosen = options.chosen()
-    lengths, item_ids, scores, groups = [], [], [np.empty(0)], [np.empty(0, np.int8)]
-    for start in range(0, len(focal_ids), AT_ONCE):
-        queries = [Query(item_id=item_id, **chosen) for item_id in focal_ids[start : start + AT_ONCE]]
-        for slate in engine.related_to_each(queries, now, [NOBODY] * len(queries)):
-            if isinstance(slate, UnknownItem):  # deleted meanwhile
-                lengths.append(0)
-            elif isinstance(slate, Exception):
-                raise slate
-            else:
-                lengths.append(len(slate.ids))
-                item_ids += slate.ids
-                scores.append(slate.utility[slate.picks])
-                groups.append(slate.groups)
-    return _Lists(focal_ids, lengths, "\0".join(item_ids), np.concatenate(scores), np.concatenate(groups))
+    found, lengths, item_ids, scores, groups = [], [], [], [np.empty(0)], [np.empty(0, np.int8)]
+    for slate in slates_of(engine, focal_ids, options.chosen(), now):
+        found.append(str(slate.query.item_id))
+        lengths.append(len(slate.ids))
+        item_ids += slate.ids
+        scores.append(slate.utility[slate.picks])
+        groups.append(slate.groups)
+    return _Lists(found, lengths, "\0".join(item_ids), np.concatenate(scores), np.concatenate(groups))
 
 
 def _frame(lists: _Lists, tone_names: pl.Series) -> pl.DataFrame:
     lengths = np.array(lists.lengths, np.int64)
     owners = np.repeat(np.arange(len(lengths)), lengths)
+    positions = np.arange(len(owners)) - (np.cumsum(lengths) - lengths)[owners] + 1
     return pl.DataFrame(
         {
             "focal_id": pl.Series(lists.focal_ids, dtype=pl.String).gather(owners),
-            "position": (np.arange(len(owners)) - (np.cumsum(lengths) - lengths)[owners] + 1).astype(
-                np.int16
-            ),
+            "position": positions.astype(np.int16),
             "item_id": pl.Series([lists.item_ids]).str.split("\0")[0].head(len(owners)),
             "score": lists.scores,
             "skin_tone": tone_names.gather(lists.groups.astype(np.int64)),

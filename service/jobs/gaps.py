@@ -1,21 +1,27 @@
 """Supply gaps: where the catalog has no relevant item of some tone, which no ranking can mend."""
 
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 import numpy as np
 from typing_extensions import TypedDict
 
 from retrieval.attributes import attribute_name
-from retrieval.errors import UnknownItem
-from retrieval.keys import ABSENT
+from retrieval.catalog import Item
+from retrieval.keys import ABSENT, keys_of
+from retrieval.search import Retriever
+from retrieval.tones import Tones
 from service.engine import Engine
 from service.explain import missing_tones
 from service.exposure import FOCAL
-from service.queries import Query
+from service.jobs.slates import slates_of
+from service.slate import Slate
 
 GROUPINGS = ("category", "product_type", "type", "department", "brand")  # tried in this order
+MOST_EVEN = {"k": 20, "policy": "inclusive", "diversity": 1.0}
+AT_ONCE = 8  # few, as a worker that looks for gaps can let requests through only between batches
+NO_SUPPLY = ("no_eligible_item", "below_floor")
 
 
 class ItemGap(TypedDict):
@@ -55,65 +61,62 @@ def supply_gaps(
     engine: Engine, focal_ids: Iterable[str], group_by: str | None = None, most: int = 100
 ) -> Gaps:
     """Ordered by traffic, the fading count of requests for an item, and then by the size of the gap."""
-    retriever, now = engine.retriever, time.time()
-    if group_by:
-        retriever.check_attribute(group_by)
-    grouping = (
-        attribute_name(group_by)
-        if group_by
-        else next((name for name in GROUPINGS if name in retriever.attribute_names), None)
-    )
-    checked: dict[str | None, int] = defaultdict(int)
+    grouping, tones = _grouping(engine.retriever, group_by), engine.retriever.tones
+    checked: Counter[str | None] = Counter()
     found: dict[str | None, list[ItemGap]] = defaultdict(list)
-    for item_id in focal_ids:
-        try:
-            slate = engine.related(Query(item_id=item_id, k=20, policy="inclusive", diversity=1.0), now)
-        except UnknownItem:  # deleted since it was chosen
-            continue
-        catalog, row = slate.candidates.catalog, slate.candidates.focal_row
-        item = catalog.item(row)
-        attributes = {attribute_name(name): str(value) for name, value in item.attributes.items()}
-        if item.group == retriever.tones.unlabelled and (slate.groups == item.group).all():
+    for slate in slates_of(engine, focal_ids, MOST_EVEN, time.time(), AT_ONCE):
+        item = slate.candidates.catalog.item(slate.candidates.focal_row)
+        if item.group == tones.unlabelled and (slate.groups == tones.unlabelled).all():
             continue  # nothing here shows a person
-        category = attributes.get(grouping or "")
+        category = _text(item, grouping)
         checked[category] += 1
-        missing = [
-            tone for tone, why in missing_tones(slate).items() if why in ("no_eligible_item", "below_floor")
-        ]
-        if missing:
-            traffic = float(engine.exposure.shown(FOCAL, catalog.index.keys.array[row : row + 1], now)[0][0])
-            title, tone = attributes.get("title", attributes.get("name")), retriever.tones.name_of(item.group)
-            found[category].append(
-                ItemGap(
-                    id=item_id,
-                    title=title,
-                    category=category,
-                    skin_tone=tone,
-                    traffic=traffic,
-                    missing=missing,
-                )
+        if missing := _unsupplied(slate):
+            (traffic,), _ = engine.exposure.shown(FOCAL, keys_of([item.id]), slate.at)
+            gap = ItemGap(
+                id=item.id,
+                title=_text(item, "title") or _text(item, "name"),
+                category=category,
+                skin_tone=tones.name_of(item.group),
+                traffic=float(traffic),
+                missing=missing,
             )
-    categories = [
-        CategoryGap(
-            category=category,
-            items=checked[category],
-            items_with_gap=len(gaps),
-            traffic_with_gap=sum(gap["traffic"] for gap in gaps),
-            missing={
-                tone: count
-                for tone in retriever.tones.names
-                if (count := sum(tone in gap["missing"] for gap in gaps))
-            },
-        )
-        for category, gaps in found.items()
-    ]
+            found[category].append(gap)
+    categories = [_summed(gaps, checked[category], tones) for category, gaps in found.items()]
     items = [gap for gaps in found.values() for gap in gaps]
     categories.sort(key=lambda gap: (-gap["traffic_with_gap"], -gap["items_with_gap"], gap["category"] or ""))
     items.sort(key=lambda gap: (-gap["traffic"], -len(gap["missing"]), gap["id"]))
     return Gaps(
         grouped_by=grouping,
-        checked=sum(checked.values()),
+        checked=checked.total(),
         items_with_gap=len(items),
         categories=categories[:most],
         items=items[:most],
+    )
+
+
+def _grouping(retriever: Retriever, chosen: str | None) -> str | None:
+    if not chosen:
+        return next((name for name in GROUPINGS if name in retriever.attribute_names), None)
+    retriever.check_attribute(chosen)
+    return attribute_name(chosen)
+
+
+def _text(item: Item, attribute: str | None) -> str | None:
+    return next(
+        (str(value) for name, value in item.attributes.items() if attribute_name(name) == attribute), None
+    )
+
+
+def _unsupplied(slate: Slate) -> list[str]:
+    return [tone for tone, why in missing_tones(slate).items() if why in NO_SUPPLY]
+
+
+def _summed(gaps: list[ItemGap], checked: int, tones: Tones) -> CategoryGap:
+    missing = Counter(tone for gap in gaps for tone in gap["missing"])
+    return CategoryGap(
+        category=gaps[0]["category"],
+        items=checked,
+        items_with_gap=len(gaps),
+        traffic_with_gap=sum(gap["traffic"] for gap in gaps),
+        missing={tone: missing[tone] for tone in tones.names if tone in missing},
     )

@@ -4,17 +4,18 @@ import tomllib
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import tomli_w
-from matplotlib.figure import Figure
 from tqdm import tqdm
 
 from ranking.diversify import DEFAULT_DIVERSITY
 from retrieval.errors import InputError
 from retrieval.reading.writing import replacing
+from retrieval.search import Candidates, Retriever, Search
 from service.engine import Engine
-from service.jobs.evaluate import measure, sample_ids
+from service.jobs.evaluate import measure
+from service.jobs.slates import sample_ids
 
 FLOORS = (0.2, 0.25, 0.35, 0.5, 0.65, 0.8, 0.9)  # none lower, or unrelated items would be lifted
 THETAS = (40.0, 8.0, 3.0, 2.0, 1.4, 1.0, 0.6, 0.1)
@@ -40,11 +41,31 @@ class Tuning:
     unseen: Trial  # the best settings, on focal items that played no part in choosing them
 
 
+class _Remembering:
+    """A retriever that searches once for all trials at a floor, as nothing else in a trial changes a search."""
+
+    def __init__(self, retriever: Retriever) -> None:
+        self._retriever = retriever
+        self._floor = 0.0
+        self._found: dict[str, Candidates] = {}
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._retriever, name)
+
+    def retrieve(self, search: Search) -> Candidates:
+        if search.floor != self._floor:
+            self._floor, self._found = search.floor, {}
+        if (focal := str(search.focal)) not in self._found:
+            self._found[focal] = self._retriever.retrieve(search)
+        return self._found[focal]
+
+
 def tune(engine: Engine, keep: float, sample: int = 1_500, seed: int = 0) -> Tuning:
     """The best has the highest Div@k; among those within half a point of it, the most even lists."""
-    ids = sample_ids(engine.retriever, 2 * sample, seed)
+    ids = sample_ids(engine.retriever.scan(), 2 * sample, seed)
     seen, unseen = ids[::2], ids[1::2] or ids
     standard = engine.policies.standard
+    engine = Engine(cast(Retriever, _Remembering(engine.retriever)), engine.settings, engine.model)
     grid = [*product(FLOORS, THETAS, [DEFAULT_DIVERSITY]), *product([0.25], [2.0], GENTLE_DIALS)]
     trials = [_trial(engine, seen, *point) for point in tqdm(grid, "Trying settings", delay=1)]
     if not any(trial.entropy for trial in trials):
@@ -56,10 +77,8 @@ def tune(engine: Engine, keep: float, sample: int = 1_500, seed: int = 0) -> Tun
         most = max(trial.relevance_kept for trial in trials)
         raise InputError(f"no setting keeps {keep:.1%} of relevance, as the most is {most:.1%}; lower --keep")
     coverage = max(trial.div_at_k for trial in allowed) - SAME_COVERAGE
-    best = max(
-        (one for one in allowed if one.div_at_k >= coverage),
-        key=lambda one: (round(one.entropy, 3), one.floor),
-    )
+    covering = [trial for trial in allowed if trial.div_at_k >= coverage]
+    best = max(covering, key=lambda trial: (round(trial.entropy, 3), trial.floor))
     current = _trial(engine, seen, standard.floor, standard.theta, standard.defaults["diversity"])
     return Tuning(trials, current, best, _trial(engine, unseen, best.floor, best.theta, best.diversity))
 
@@ -70,9 +89,8 @@ def _trial(engine: Engine, focal_ids: list[str], floor: float, theta: float, div
         "ranking": settings.ranking.model_copy(update={"floor": floor, "theta": theta}),
         "defaults": settings.defaults.model_copy(update={"diversity": diversity}),
     }
-    found = measure(
-        Engine(engine.retriever, settings.model_copy(update=changed), engine.model), "inclusive", focal_ids
-    )
+    engine = Engine(engine.retriever, settings.model_copy(update=changed), engine.model)
+    found = measure(engine, "inclusive", focal_ids)
     return Trial(floor, theta, diversity, found["div_at_k"], found["entropy"], found["relevance_kept"])
 
 
@@ -85,42 +103,3 @@ def write_settings(best: Trial, out: Path, config: Path | None) -> None:
         if stored.keys() & {"read_key", "admin_key", "redis_url"}:
             Path(draft.name).chmod(0o600)
         tomli_w.dump(stored, draft)
-
-
-def plot(tuning: Tuning, keep: float, out: Path) -> None:
-    figure = Figure(figsize=(11, 4.4), layout="constrained")
-    panels = {
-        "div_at_k": "Div@k: share of lists with every tone",
-        "entropy": "Evenness: mean entropy of a list, bits",
-    }
-    for axes, (name, title) in zip(figure.subplots(1, 2), panels.items(), strict=True):
-        for floor in FLOORS:
-            line = [one for one in tuning.trials if (one.floor, one.diversity) == (floor, DEFAULT_DIVERSITY)]
-            axes.plot(
-                [one.relevance_kept for one in line],
-                [getattr(one, name) for one in line],
-                ".-",
-                label=f"floor {floor}",
-            )
-        for trial, label, marker, size in (
-            (tuning.current, "current", "o", 70),
-            (tuning.best, "chosen", "*", 220),
-        ):
-            axes.scatter(
-                trial.relevance_kept,
-                getattr(trial, name),
-                size,
-                "none",
-                marker,
-                edgecolors="black",
-                label=label,
-                zorder=3,
-            )
-        axes.annotate(
-            "along each line, θ falls to the left", (0.02, 0.02), xycoords="axes fraction", color="grey"
-        )
-        axes.axvline(keep, color="grey", linestyle=":", label=f"keep {keep:g}")
-        axes.set(xlabel="Relevance kept", title=title)
-        axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside right center", frameon=False)
-    figure.savefig(out, dpi=130)

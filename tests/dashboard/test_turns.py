@@ -40,10 +40,10 @@ def test_the_loop_runs_while_gaps_are_found(data, monkeypatch):
     monkeypatch.setattr("service.dashboard.turns.TURN_SECONDS", -1)
     ticks, seen = [0], []
     with opened(data, Settings()) as (engine, _):
-        related = engine.related
-        engine.related = lambda *asked: seen.append(ticks[0]) or related(*asked)
+        related = engine.related_to_each
+        engine.related_to_each = lambda *asked: seen.append(ticks[0]) or related(*asked)
         asyncio.run(ticking(ticks, find_gaps(SimpleNamespace(engine=engine), sample=20)))
-    assert len(set(seen)) == 20
+    assert len(set(seen)) == len(seen) > 2
 
 
 def test_a_job_that_fails_or_runs_late_lets_the_loop_go_on():

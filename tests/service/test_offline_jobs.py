@@ -1,10 +1,19 @@
 import json
 import subprocess
 import sys
+from itertools import product
 
+import numpy as np
 import polars as pl
 import pytest
 
+from service.engine import Engine
+from service.jobs.evaluate import measure
+from service.jobs.slates import sample_ids
+from service.jobs.tune import tune
+from service.opening import opened
+from service.queries import Query
+from service.settings import Settings
 from tests.catalogs import clustered
 from tests.running import Service, run
 
@@ -27,35 +36,18 @@ def test_export_gives_the_services_own_lists(data, tmp_path):
 def test_export_keeps_formulas_as_text_in_csv(tmp_path):
     clustered(2).with_columns(id=pl.Series(["=1+1", "0042"])).write_parquet(tmp_path / "catalog.parquet")
     run("build", tmp_path / "catalog.parquet", "--data", tmp_path)
-    for name, flags, expected in (
-        ("a.csv", [], "'=1+1"),
-        ("b.csv", ["--exact"], "=1+1"),
-        ("c.jsonl", [], "=1+1"),
-    ):
-        run("export", "--data", tmp_path, "--out", tmp_path / name, *flags)
-        lists = (
-            pl.read_ndjson(tmp_path / name)
-            if name.endswith("jsonl")
-            else pl.read_csv(tmp_path / name, infer_schema=False)
-        )
-        assert lists["item_id"].to_list() == ["0042", expected]
+    for flags, expected in (([], "'=1+1"), (["--exact"], "=1+1")):
+        run("export", "--data", tmp_path, "--out", tmp_path / "lists.csv", *flags)
+        assert pl.read_csv(tmp_path / "lists.csv", infer_schema=False)["item_id"].to_list() == [
+            "0042",
+            expected,
+        ]
 
 
 def test_tuned_settings_hold_on_the_whole_catalog(foundations, tmp_path):
     (given := tmp_path / "given.toml").write_text("port = 9999")
-    run(
-        "tune",
-        "--data",
-        foundations,
-        "--out",
-        tmp_path / "tuned.toml",
-        "--keep",
-        0.96,
-        "--sample",
-        400,
-        "--config",
-        given,
-    )
+    flags = "--keep", 0.96, "--sample", 400, "--config", given
+    run("tune", "--data", foundations, "--out", tmp_path / "tuned.toml", *flags)
     done = run("evaluate", "--data", foundations, "--json", "--config", tmp_path / "tuned.toml")
     inclusive = json.loads(done.stdout)["policies"]["inclusive"]
     assert inclusive["relevance_kept"] >= 0.95 and inclusive["div_at_k"] >= 0.9 and inclusive["entropy"] > 1.6
@@ -92,3 +84,34 @@ def test_help_imports_no_heavy_library():
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
     ).stdout.split()
     assert "evenrank.cli" in loaded and not {"faiss", "numba", "polars", "pandas", "numpy"} & set(loaded)
+
+
+def test_measures_agree_with_the_lists_and_pass_over_a_deleted_item(data):
+    with opened(data, Settings()) as (engine, _):
+        ids = sample_ids(engine.retriever.scan(), 100)
+        found = measure(engine, "inclusive", [*ids, "deleted meanwhile"])
+        slates = [engine.related(Query(item_id=item_id), 0.0) for item_id in ids]
+    assert len(set(ids)) == 100
+    relevance = [slate.candidates.relevance[slate.picks].mean() for slate in slates]
+    assert found["relevance_kept"] == pytest.approx(np.mean(relevance))
+    assert found["div_at_k_all_focals"] == np.mean([{0, 1, 2, 3} <= set(slate.groups) for slate in slates])
+    assert found["unlabelled_share"] == pytest.approx(np.mean([slate.groups == 4 for slate in slates]))
+
+
+def test_a_sample_is_the_same_however_the_scan_is_cut(data):
+    with opened(data, Settings()) as (engine, _):
+        ((catalog, rows),) = engine.retriever.scan()
+    lowest = rows[np.argsort(np.random.default_rng(3).random(len(rows)))]
+    for size, parts in product((1, 50, 5000), (1, 7, 100)):
+        scan = [(catalog, part) for part in np.array_split(rows, parts)]
+        assert sample_ids(scan, size, seed=3) == catalog.ids.texts(lowest[:size])
+
+
+def test_each_trial_measures_what_its_settings_would_serve(data):
+    with opened(data, Settings()) as (engine, _):
+        ids = sample_ids(engine.retriever.scan(), 80)[::2]
+        for trial in tune(engine, keep=0.9, sample=40).trials:
+            ranking = {"floor": trial.floor, "theta": trial.theta}
+            settings = Settings(ranking=ranking, defaults={"diversity": trial.diversity})
+            found = measure(Engine(engine.retriever, settings), "inclusive", ids)
+            assert (found["entropy"], found["relevance_kept"]) == (trial.entropy, trial.relevance_kept)
