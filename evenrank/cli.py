@@ -3,6 +3,7 @@
 import atexit
 import gc
 import importlib
+import io
 import os
 import pkgutil
 import shutil
@@ -39,6 +40,8 @@ def _find_a_place_for_compiled_code() -> None:
 
 def main() -> None:
     _find_a_place_for_compiled_code()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a title must not fail a command whose output is ASCII
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
     except (InputError, OSError) as error:

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import numpy as np
 from filelock import Timeout
+from msgspec.structs import replace
 
-from retrieval.changes import WHOLE
+from retrieval.changes import WHOLE, Change
 from retrieval.cluster.registry import JOB_TIMEOUT
 from retrieval.data_folder import DataFolder, Release
 from retrieval.errors import InputError
@@ -14,13 +15,12 @@ from retrieval.keys import keys_of
 from retrieval.local import LocalRetriever
 from retrieval.reading import CatalogFile
 from retrieval.snapshot import index_snapshot, load_snapshot, stored_keys, write_snapshot
-from service.engine import Engine
 from service.jobs.load import load_catalog, roll_back_catalog
-from service.jobs.settling import Built, refuse_if_cut_short, settle_live_changes
+from service.jobs.settling import Built, refuse_if_cut_short, refuse_if_unfit, settle
 from service.opening import apply_changes
 from service.settings import Settings
-from service.stores.base import Store, open_store, read_all
-from service.stores.journals import ITEMS, pending_changes
+from service.stores.base import open_store
+from service.stores.journals import pending_changes
 from service.stores.redis import open_redis
 
 
@@ -49,37 +49,35 @@ def _build_snapshot(
         lock = folder.lock("build").acquire(blocking=False)
     except Timeout:
         raise InputError(f"another build is running in {data}; wait for it to end") from None
-    with lock, closing(open_store(data, settings)) as store, folder.draft("build") as draft:
+    with lock, folder.draft("build") as draft:
         last = next(reversed(folder.releases()), Release("", 0))
+        # Read first, so that --prefer-file never undoes a change made while the build runs.
+        with closing(open_store(data, settings)) as store:
+            changes = list(pending_changes(store, replace(last, folded=0)))
         geometry = write_snapshot(draft, source.tones, source.batches(), source.rows)
-        release = Release(draft.name, int(geometry.counts.sum()), last.replaced)
         if not force:
-            refuse_if_cut_short(_share_lost(folder, last, draft, store))
+            refuse_if_cut_short(_share_lost(folder.folder_of(last), draft, changes))
         index_snapshot(draft)
         retriever = LocalRetriever(load_snapshot(draft))
-        release, live = settle_live_changes(store, retriever, retriever.item, release, prefer_file)
-        built = Built(
-            release, retriever.dimensions, geometry.counts.tolist(), list(retriever.attribute_names), live
-        )
-        apply_changes(retriever, list(pending_changes(store, release)))
-        Engine(
-            retriever, settings
-        )  # a catalog that workers with these settings would refuse is not published
+        attributes = list(retriever.attribute_names)  # the file's own
+        release = Release(draft.name, retriever.size, last.replaced)
+        settled = settle(changes, retriever, retriever.item, release, prefer_file)
+        apply_changes(retriever, settled.changes)
+        refuse_if_unfit(retriever, settings)
         with folder.lock():
-            folder.publish([*folder.releases(), release], draft)
-    return built
+            folder.publish([*folder.releases(), settled.release], draft)
+    return Built(settled.release, retriever.dimensions, geometry.counts.tolist(), attributes, settled.live)
 
 
-def _share_lost(folder: DataFolder, last: Release, draft: Path, store: Store) -> float:
+def _share_lost(snapshot: Path, draft: Path, changes: list[Change]) -> float:
     try:
-        published = stored_keys(folder.folder_of(last))
+        published = stored_keys(snapshot)
     except InputError:  # nothing is published yet, or what is needs replacing
         return 0.0
     # A fold publishes the items that were added live, but no file removes those.
-    added = keys_of(
-        entry.key.partition("\0")[0] for entry in read_all(store, ITEMS) if entry.key.endswith(f"\0{WHOLE}")
-    )
-    lost = np.isin(published[np.isin(published, added, invert=True)], stored_keys(draft), invert=True)
+    added_or_deleted = keys_of(change.item_id for change in changes if change.field == WHOLE)
+    from_files = published[np.isin(published, added_or_deleted, invert=True)]
+    lost = np.isin(from_files, stored_keys(draft), invert=True)
     return float(lost.mean()) if len(lost) else 0.0
 
 

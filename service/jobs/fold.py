@@ -25,10 +25,9 @@ def fold(data: Path, settings: Settings, snapshot: str) -> None:
             return
         with closing(open_store(data, settings)) as store:
             retriever = open_retriever(folder, release, store)
-        catalog, folded = retriever.catalog, replace(release, snapshot=draft.name, folded=retriever.applied)
-        write_snapshot(
-            draft, catalog.tones, catalog.batches(), int(catalog.alive.values.sum()), catalog.attributes
-        )
+        folded = replace(release, snapshot=draft.name, folded=retriever.applied)
+        catalog = retriever.catalog
+        write_snapshot(draft, catalog.tones, catalog.batches(), retriever.size, catalog.attributes)
         del retriever, catalog  # their pages need not stay mapped while the index is built
         index_snapshot(draft)
         with folder.lock():

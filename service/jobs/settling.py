@@ -1,4 +1,4 @@
-"""The rules of a build that hold on every back end: a file that is cut short, and live changes."""
+"""The rules of a build that hold on every back end: a file that is cut short, live changes, the settings."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from retrieval.catalog import Item
-from retrieval.changes import WHOLE, outcome
+from retrieval.changes import WHOLE, Change, outcome
 from retrieval.data_folder import Release
 from retrieval.errors import InputError
 from retrieval.search import Retriever
+from service.engine import Engine
+from service.settings import Settings
 from service.stores import journals
 from service.stores.base import Store
 
@@ -32,18 +34,30 @@ def refuse_if_cut_short(lost: float) -> None:
         )
 
 
-def settle_live_changes(
-    store: Store,
+def refuse_if_unfit(retriever: Retriever, settings: Settings) -> None:
+    """A catalog that workers with these settings would refuse is not published. It has its live changes by now."""
+    Engine(retriever, settings)
+
+
+@dataclass
+class Settled:
+    release: Release
+    changes: list[Change]  # those that go on top of the file
+    live: dict[str, int]  # as in Built
+
+
+def settle(
+    changes: list[Change],
     retriever: Retriever,
     file_item: Callable[[str], Item | None],
     release: Release,
     prefer_file: bool,
-) -> tuple[Release, dict[str, int]]:
-    changes = list(journals.pending_changes(store, release))
-    dropped = set()
+) -> Settled:
+    """Which of the pending changes outlast a new file, and what that means for the items."""
+    overruled: set[str] = set()
     if prefer_file and changes:
         release = replace(release, replaced=max(release.replaced, changes[-1].sequence))
-        dropped = {change.item_id for change in changes if not journals.outlasts_files(change)}
+        overruled = {change.item_id for change in changes if not journals.outlasts_files(change)}
         changes = list(filter(journals.outlasts_files, changes))
     try:
         after = outcome(changes, file_item, retriever.tones, retriever.dimensions)
@@ -52,19 +66,33 @@ def settle_live_changes(
             raise InputError(
                 f"a live change does not fit this file: {error}; add --prefer-file to let the file win"
             ) from None
-        return release, {
-            "lose their live changes to the file, or keep a tone label that does not fit it": len(dropped)
-        }
+        unfit = "lose their live changes to the file, or keep a tone label that does not fit it"
+        return Settled(release, changes, {unfit: len(overruled)})
     deleted = {change.item_id for change in changes if change.field == WHOLE and change.value is None}
     in_file = {item_id for item_id in after if file_item(item_id)}
     present = {item_id for item_id, item in after.items() if item}
-    live = {
-        "keep their live changes on top of the file's rows": len(present & in_file),
-        "were added live, and stay": len(present - in_file),
-        "are in the file, but were deleted live and stay deleted": len(in_file - present),
-        "were changed live, but are not in the file and so are gone": len(
-            after.keys() - in_file - present - deleted
-        ),
-        "lose their live changes to the file": len(dropped),
+    fates = {
+        "keep their live changes on top of the file's rows": present & in_file,
+        "were added live, and stay": present - in_file,
+        "are in the file, but were deleted live and stay deleted": in_file - present,
+        "were changed live, but are not in the file and so are gone": set(after)
+        - in_file
+        - present
+        - deleted,
+        "lose their live changes to the file": overruled,
     }
-    return release, {phrase: count for phrase, count in live.items() if count}
+    return Settled(release, changes, {phrase: len(items) for phrase, items in fates.items() if items})
+
+
+def settle_live_changes(
+    store: Store,
+    retriever: Retriever,
+    file_item: Callable[[str], Item | None],
+    release: Release,
+    prefer_file: bool,
+) -> tuple[Release, dict[str, int]]:
+    """`settle`, for a caller that has not read the journal."""
+    settled = settle(
+        list(journals.pending_changes(store, release)), retriever, file_item, release, prefer_file
+    )
+    return settled.release, settled.live

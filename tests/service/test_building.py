@@ -5,9 +5,16 @@ import threading
 import polars as pl
 import pytest
 
+from retrieval.changes import set_attribute
 from retrieval.data_folder import DataFolder
 from retrieval.errors import InputError
+from retrieval.reading import CatalogFile
 from retrieval.snapshot import load_snapshot
+from service.jobs.build import build
+from service.opening import opened
+from service.settings import Settings
+from service.stores.base import store_of
+from service.stores.journals import write_changes
 from tests.catalogs import clustered
 from tests.running import EVENRANK, Service, eventually, run
 
@@ -54,6 +61,29 @@ def test_a_bad_or_short_file_leaves_the_catalog_as_it_was(data, tmp_path, built_
         assert done.returncode and cause in done.stderr
     assert DataFolder(data).releases() == before and not list(data.glob("*.draft"))
     assert "900 items" in run("build", tmp_path / "short.parquet", "--data", data, "--force").stdout
+
+
+def test_the_file_does_not_win_over_a_change_made_during_its_build(data, built_synthetic):
+    def reprice(item_id):
+        with store_of(data, Settings()) as store:
+            write_changes(store, [set_attribute(item_id, "price", -1)])
+
+    class SlowFile(CatalogFile):
+        def batches(self):
+            reprice("00002")
+            return super().batches()
+
+    reprice("00001")
+    build(SlowFile(built_synthetic / "catalog.parquet"), data, Settings(), prefer_file=True)
+    with opened(data, Settings()) as (engine, _):
+        before, during = (engine.retriever.item(one).attributes["price"] for one in ("00001", "00002"))
+    assert before > 0 and during == -1
+
+
+def test_a_summary_survives_an_ascii_output(tmp_path):
+    clustered(3).rename({"size": "größe"}).write_parquet(tmp_path / "catalog.parquet")
+    done = run("build", tmp_path / "catalog.parquet", "--data", tmp_path, env={"PYTHONIOENCODING": "ascii"})
+    assert r"gr\xf6" in done.stdout
 
 
 def test_builds_and_rollbacks_under_load_fail_no_request(data, tmp_path, built_synthetic):
