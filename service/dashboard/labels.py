@@ -11,7 +11,7 @@ from typing_extensions import TypedDict
 
 from retrieval.catalog import Catalog
 from retrieval.changes import TONE
-from retrieval.keys import Keys, Rows, keys_of
+from retrieval.keys import Keys, Rows, key_of, keys_of
 from service.dashboard.cards import Card, card_of, documents
 from service.dashboard.turns import Turns, in_turns
 from service.exposure import Exposure, Floats
@@ -34,6 +34,25 @@ class Unlabelled(TypedDict):
     complete: bool
 
 
+class _Queue:
+    """The first so many distinct items."""
+
+    def __init__(self, length: int) -> None:
+        self._length = length
+        self._places: dict[int, tuple[Catalog, int]] = {}  # by key
+
+    @property
+    def is_full(self) -> bool:
+        return len(self._places) >= self._length
+
+    def extend(self, catalog: Catalog, rows: Rows) -> None:
+        for row in [] if self.is_full else rows[: self._length].tolist():
+            self._places.setdefault(int(catalog.index.keys.array[row]), (catalog, row))
+
+    def cards(self, start: int) -> list[Card]:
+        return [card_of(*place) for place in list(self._places.values())[start : self._length]]
+
+
 @router.get("/unlabelled")
 async def unlabelled_items(
     worker: CurrentWorker,
@@ -45,31 +64,23 @@ async def unlabelled_items(
     If `complete` is false, counting was given up after 10 seconds and `total` is too low.
     """
     await worker.catch_up()  # another worker may have just labelled some
-    exposure, wanted = worker.engine.exposure, offset + limit
-    keys, counts = await asyncio.to_thread(_most_shown, exposure)
+    keys, counts = await asyncio.to_thread(_most_shown, worker.engine.exposure)
 
-    def find(turns: Turns) -> Unlabelled:
-        queue: dict[int, tuple[Catalog, int]] = {}
-
-        def line_up(catalog: Catalog, rows: Rows) -> int:
-            rows = _without_label(catalog, rows)
-            for row in rows[: wanted if len(queue) < wanted else 0].tolist():
-                queue.setdefault(int(catalog.index.keys.array[row]), (catalog, row))
-            return len(rows)
-
-        for part in turns.gather(keys):
-            line_up(*part)
-            if len(queue) >= wanted:
+    def find(turns: Turns) -> tuple[list[Card], int, bool]:
+        queue = _Queue(offset + limit)
+        for catalog, rows in turns.gather(keys):
+            queue.extend(catalog, _without_label(catalog, rows))
+            if queue.is_full:
                 break
-        page = list(queue)[offset:wanted]
-        shown = {key: float(counts[keys == key][0]) for key in turns.over(page)}
-        total = sum(line_up(*part) for part in turns.scan())
-        items = [
-            Waiting(**card_of(*queue[key]), shown=shown.get(key, 0.0)) for key in list(queue)[offset:wanted]
-        ]
-        return Unlabelled(items=items, total=total, complete=not turns.cut_short)
+        total = 0
+        for catalog, rows in turns.scan():  # those never shown come last
+            queue.extend(catalog, waiting := _without_label(catalog, rows))
+            total += len(waiting)
+        return queue.cards(offset), total, not turns.cut_short
 
-    return await in_turns(worker.engine.retriever, find, seconds=10)
+    cards, total, complete = await in_turns(worker.engine.retriever, find, seconds=10)
+    items = await asyncio.to_thread(_with_counts, cards, keys, counts)
+    return Unlabelled(items=items, total=total, complete=complete)
 
 
 @router.get(
@@ -91,16 +102,21 @@ async def export_labels(worker: CurrentWorker, format: Literal["csv", "jsonl"] =
         return found
 
     rows = await in_turns(worker.engine.retriever, collect, seconds=120)
+    content = await asyncio.to_thread(_written, rows, format)
     headers = {"Content-Disposition": f'attachment; filename="labels.{format}"'}
-    return Response(
-        await asyncio.to_thread(_written, rows, format), media_type=TYPES[format], headers=headers
-    )
+    return Response(content, media_type=TYPES[format], headers=headers)
 
 
 def _most_shown(exposure: Exposure) -> tuple[Keys, Floats]:
     keys, counts = exposure.impressions()
     order = np.argsort(-counts, kind="stable")
     return keys[order], counts[order]
+
+
+def _with_counts(cards: list[Card], keys: Keys, counts: Floats) -> list[Waiting]:
+    wanted = np.isin(keys, keys_of(card["id"] for card in cards))
+    shown = dict(zip(keys[wanted].tolist(), counts[wanted].tolist(), strict=True))
+    return [Waiting(**card, shown=shown.get(key_of(card["id"]), 0.0)) for card in cards]
 
 
 def _without_label(catalog: Catalog, rows: Rows) -> Rows:
@@ -115,7 +131,7 @@ def _labelled_live(store: Store) -> Keys:
 
 
 def _written(rows: list[tuple[str, str, str]], extension: str) -> bytes:
-    import polars as pl
+    import polars as pl  # only here, or every worker would hold it
 
     from retrieval.reading.writing import write_table
 

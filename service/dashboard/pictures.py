@@ -51,11 +51,8 @@ def _picture(folder: Path, path: str, digest: str, side: int) -> bytes | None:
     try:
         file = (folder / path).resolve()
         trusted = file.is_relative_to(folder.resolve())
-        if (
-            not (trusted or digest)
-            or not file.is_file()
-            or not 0 < (size := file.stat().st_size) <= MAX_BYTES
-        ):
+        size = file.stat().st_size if (trusted or digest) and file.is_file() else 0
+        if not 0 < size <= MAX_BYTES:
             return None
         with file.open("rb") as opened:
             content = opened.read(size)

@@ -14,35 +14,45 @@ SLICES_AFTER_AN_ID = 25  # who gave an exact id should not wait for a search of 
 CONSIDERED = 200  # matches, among which those with the words in their title come first
 
 
+class _Word:
+    def __init__(self, typed: str) -> None:
+        self.typed = typed
+        self.stored = msgspec.json.encode(typed).decode()[1:-1]  # as it stands in a JSON document
+        self.pattern = _pattern(self.stored)
+
+
 def search(turns: Turns, text: str, limit: int) -> list[Card]:
     """The item with exactly that id, then items that hold every word, whatever the letter case."""
     text = text.strip()
     found = [card_of(catalog, row) for catalog, rows in turns.gather(keys_of([text])) for row in rows]
-    words = sorted(dict.fromkeys(text.casefold().split()), key=len, reverse=True)
-    stored = [msgspec.json.encode(word).decode()[1:-1] for word in words]
-    patterns = [_pattern(word) for word in stored]
+    words = [_Word(word) for word in sorted(dict.fromkeys(text.casefold().split()), key=len, reverse=True)]
     for catalog, rows in islice(turns.scan(), SLICES_AFTER_AN_ID if found else None):
-        ids, described = catalog.ids.texts(rows), documents(catalog, rows)
-        everything = "".join(ids + described).casefold()
-        if not all(
-            word in everything or as_stored in everything
-            for word, as_stored in zip(words, stored, strict=True)
-        ):
-            continue
-        left = {at: document.casefold() for at, document in enumerate(described)}
-        for word, pattern in zip(words, patterns, strict=True):
-            left = {
-                at: document
-                for at, document in left.items()
-                if pattern.search(document, document.index(",")) or word in ids[at].casefold()
-            }
-        found += (card_of(catalog, rows[at]) for at in list(left)[:CONSIDERED] if ids[at] != text)
+        ids = catalog.ids.texts(rows)
+        matches = _matching(words, ids, documents(catalog, rows))[:CONSIDERED]
+        found += (card_of(catalog, rows[at]) for at in matches if ids[at] != text)
         if len(found) >= max(limit, CONSIDERED):
             break
-    found.sort(
-        key=lambda card: (card["id"] != text, sum(word not in card["title"].casefold() for word in words))
-    )
-    return found[:limit]
+
+    def rank(card: Card) -> tuple[bool, int]:
+        return card["id"] != text, sum(word.typed not in card["title"].casefold() for word in words)
+
+    return sorted(found, key=rank)[:limit]
+
+
+def _matching(words: list[_Word], ids: list[str], described: list[str]) -> list[int]:
+    """The positions of the items that hold every word."""
+    everything = "".join(ids + described).casefold()  # most slices lack some word altogether
+    if not all(word.typed in everything or word.stored in everything for word in words):
+        return []
+    left = {at: document.casefold() for at, document in enumerate(described)}
+    for word in words:
+        search_from, typed = word.pattern.search, word.typed
+        left = {
+            at: document
+            for at, document in left.items()
+            if search_from(document, document.index(",")) or typed in ids[at].casefold()
+        }
+    return list(left)
 
 
 def browse(turns: Turns, seed: int, limit: int) -> list[Card]:

@@ -23,6 +23,9 @@ export function fill(element, ...children) {
 
 export const problem = (error) => h("p", { class: "notice bad", role: "alert" }, error.message);
 
+export const bullets = (kind, entries) => h("ul", { class: kind }, entries.map(bullet));
+const bullet = (entry) => h("li", {}, entry);
+
 export const note = (...text) => h("p", { class: "note" }, text);
 
 export const empty = (title, ...text) => h("div", { class: "empty" }, h("h2", {}, title), text);
@@ -41,33 +44,16 @@ export const tile = (name, value, detail) =>
 /** `choices` are values, or pairs of a value and its words. */
 export function select(choices, chosen, attributes = {}) {
   const pairs = choices.map((choice) => (Array.isArray(choice) ? choice : [choice, choice]));
-  return h(
-    "select",
-    attributes,
-    pairs.map(([value, words]) => h("option", { value, selected: value === chosen }, words)),
-  );
+  const option = ([value, words]) => h("option", { value, selected: value === chosen }, words);
+  return h("select", attributes, pairs.map(option));
 }
 
 /** The first cell of each row is its header. */
 export function table(columns, rows, kind = "figures") {
-  const line = ([first, ...rest]) =>
-    h(
-      "tr",
-      {},
-      h("th", { scope: "row" }, first),
-      rest.map((cell) => h("td", {}, cell)),
-    );
-  const head =
-    columns &&
-    h(
-      "thead",
-      {},
-      h(
-        "tr",
-        {},
-        columns.map((name) => h("th", { scope: "col" }, name)),
-      ),
-    );
+  const cell = (content) => h("td", {}, content);
+  const header = (scope) => (content) => h("th", { scope }, content);
+  const line = ([first, ...rest]) => h("tr", {}, header("row")(first), rest.map(cell));
+  const head = columns && h("thead", {}, h("tr", {}, columns.map(header("col"))));
   return h("div", { class: "scroll" }, h("table", { class: kind }, head, h("tbody", {}, rows.map(line))));
 }
 

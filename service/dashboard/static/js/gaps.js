@@ -11,10 +11,7 @@ const MOST_NUMBERS = 12; // sizes make groups, and prices do not
 
 /** Judged by a few items: hex colours and continuous numbers would give nearly a group for each item. */
 function makesGroups(name, sample) {
-  const values = sample
-    .flatMap((item) => Object.entries(item.attributes))
-    .filter(([header]) => header.toLowerCase().replace(/[\s_-]+/g, "_") === name)
-    .map(([, value]) => value);
+  const values = sample.map((item) => item.attributes[name]);
   const numbers = new Set(values.filter((value) => typeof value === "number"));
   return numbers.size <= MOST_NUMBERS && !values.some((value) => /^#[0-9a-f]{6}$/i.test(value));
 }

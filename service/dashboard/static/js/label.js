@@ -1,6 +1,6 @@
 // Label: gives a tone to items that have none yet, the most shown first.
 import { get, getFile, patch } from "./api.js";
-import { empty, fill, h, heading, note, panel, problem } from "./dom.js";
+import { bullets, empty, fill, h, heading, note, panel, problem } from "./dom.js";
 import { counted, whole, words } from "./format.js";
 import { attributeTable, itemLine } from "./items.js";
 import { picture } from "./picture.js";
@@ -99,30 +99,16 @@ export async function label({ catalog, signal }) {
     const about = item && h("div", {}, h("h2", {}, item.title), note(times(item)), attributeTable(item));
     fill(stage, item ? [picture(item, 800), about] : finished).dataset.id = item?.id ?? "";
     buttons.forEach((button, at) => (button.disabled = actions[at][2] === undo ? !done.length : !item));
-    const lines = (some, none) =>
-      some.length
-        ? h(
-            "ul",
-            { class: "lines" },
-            some.map((one) => h("li", {}, one)),
-          )
-        : note(none);
-    fill(
-      next,
-      lines(
-        queue.slice(1, 1 + LISTED).map((one) => itemLine(one, times(one))),
-        "Nothing.",
-      ),
-    );
+    const lines = (some, none) => (some.length ? bullets("lines", some) : note(none));
+    const coming = queue.slice(1, 1 + LISTED).map((one) => itemLine(one, times(one)));
+    fill(next, lines(coming, "Nothing."));
     const labelled = ({ item: one, tone }) => {
       const known = catalog.tones.includes(tone) ? tone : null;
       return itemLine({ ...one, skin_tone: known, skin_tone_label: tone }, toneChip(known, outcome(tone)));
     };
     fill(recent, lines(done.slice(-LISTED).reverse().map(labelled), "Nothing yet."));
-    fill(
-      status,
-      `${whole(done.length - skipped())} labelled here · ${complete ? "" : "at least "}${whole(left)} to go`,
-    );
+    const toGo = `${complete ? "" : "at least "}${whole(left)} to go`;
+    fill(status, `${whole(done.length - skipped())} labelled here · ${toGo}`);
   }
 
   await refill();

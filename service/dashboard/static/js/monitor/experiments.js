@@ -1,17 +1,12 @@
 // The experiments, each with its latest report and its switch.
 import { get, patch } from "../api.js";
-import { dialog, empty, fill, h, note, panel, problem } from "../dom.js";
+import { bullets, dialog, empty, fill, h, note, panel, problem } from "../dom.js";
 import { percent } from "../format.js";
 
 const SENTENCES_SHOWN = 3;
 
 function report({ name, written_at: written, verdict, simulated, has_page: hasPage }) {
-  const sentences = (some) =>
-    h(
-      "ul",
-      { class: "verdict" },
-      some.map((sentence) => h("li", {}, sentence)),
-    );
+  const sentences = (some) => bullets("verdict", some);
   const rest = verdict.slice(SENTENCES_SHOWN);
   return h(
     "div",
@@ -52,30 +47,15 @@ function confirmSwitch({ name, running }, done) {
 function experiment(one, refresh) {
   const arms = one.variants.map(({ name, policy, share }) => `${name} (${policy}) ${percent(share)}`).join(", ");
   const trigger = Object.keys(one.trigger).length ? `, on items with ${JSON.stringify(one.trigger)}` : "";
+  const badge = h("span", { class: `badge ${one.running ? "good" : ""}` }, one.running ? "Running" : "Stopped");
+  const button = h("button", { onclick: () => confirmSwitch(one, refresh) }, one.running ? "Stop" : "Resume");
+  const command = h("code", {}, `evenrank analyze LOG --out DATA/reports/${one.name}`);
   return h(
     "article",
     {},
-    h(
-      "div",
-      { class: "spread" },
-      h(
-        "h3",
-        {},
-        one.name,
-        " ",
-        h("span", { class: `badge ${one.running ? "good" : ""}` }, one.running ? "Running" : "Stopped"),
-      ),
-      h("button", { onclick: () => confirmSwitch(one, refresh) }, one.running ? "Stop" : "Resume"),
-    ),
+    h("div", { class: "spread" }, h("h3", {}, one.name, " ", badge), button),
     note(`${+(one.traffic * 100).toPrecision(3)}% of users${trigger}. Arms: ${arms}.`),
-    one.report
-      ? report(one.report)
-      : h(
-          "p",
-          {},
-          "No report yet. Write one with ",
-          h("code", {}, `evenrank analyze LOG --out DATA/reports/${one.name}`),
-        ),
+    one.report ? report(one.report) : h("p", {}, "No report yet. Write one with ", command),
   );
 }
 
