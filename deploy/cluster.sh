@@ -4,7 +4,8 @@ set -euo pipefail
 
 action=${1:-}
 folder=${2:-.cluster}
-PATH="$(cd "$(dirname "$0")/.." && pwd)/.tools/bin:$PATH"
+here=$(cd "$(dirname "$0")" && pwd)
+PATH="$here/../.tools/bin:$PATH"
 
 fail() {
   echo "$1" >&2
@@ -36,10 +37,7 @@ start_node() {
   mkdir -p "$folder/$1"
   redis-server --bind 127.0.0.1 --port "$1" --dir "$folder/$1" --daemonize yes \
     --logfile redis.log --pidfile redis.pid \
-    --cluster-enabled yes --cluster-node-timeout 3000 \
-    --cluster-require-full-coverage no --cluster-allow-reads-when-down yes \
-    --appendonly yes --appendfsync always --save "" --maxmemory-policy noeviction \
-    --repl-diskless-sync-delay 0
+    --include "$here/redis.conf" --include "$here/redis-cluster.conf"
 }
 
 start() {
