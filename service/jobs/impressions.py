@@ -54,9 +54,8 @@ def _timeline(store: Store, name: str) -> _Timeline:
         if record.experiment == name and record.variant:
             timeline.arms[record.user_id] = record.variant
     if name not in known:
-        raise InputError(
-            f"no list was logged while {name!r} ran; the log knows: {', '.join(sorted(known)) or 'no experiment'}"
-        )
+        others = ", ".join(sorted(known)) or "no experiment"
+        raise InputError(f"no list was logged while {name!r} ran; the log knows: {others}")
     return timeline
 
 
@@ -65,8 +64,8 @@ def write_log(
 ) -> Written:
     timeline = _timeline(store, experiment) if experiment else None
     feedback = Feedback(store)
-    whole = np.zeros(0, np.int64)
-    nothing = Joined([], whole, whole, np.zeros((0, len(FLAGS)), np.int8), np.zeros(0), [])
+    none = np.zeros(0, np.int64)  # an empty log still gets its columns
+    nothing = Joined([], none, none, np.zeros((0, len(FLAGS)), np.int8), np.zeros(0), [])
     frames = (_rows(joined, timeline) for joined in chain([nothing], feedback.joined()))
     rows = write_table(out, frames, spreadsheet_safe)
     beside = out.with_suffix(".unmatched" + out.suffix)
@@ -99,7 +98,8 @@ def _rows(joined: Joined, timeline: _Timeline | None) -> pl.DataFrame:
         value=pl.Series(joined.values),
         **{name: pl.Series(joined.flags[:, at]) for at, name in enumerate(FLAGS)},
     )
-    return frame.rename({"impression": "confirmed"}).select(*_COLUMNS.split(), pl.exclude(_COLUMNS.split()))
+    first = _COLUMNS.split()
+    return frame.rename({"impression": "confirmed"}).select(*first, pl.exclude(first))
 
 
 def _events(events: list[Event]) -> pl.DataFrame:

@@ -2,19 +2,21 @@
 
 import secrets
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
 from scipy.special import expit, logit
-from sklearn.linear_model import LogisticRegression
 from tqdm import tqdm
 
 from ranking.engagement import ACTIONS, FEATURES, Floats
 from retrieval.errors import InputError
 from service.engine import Engine
-from service.jobs.examples import POSITION_STARTS, Examples, Log
+from service.jobs.examples import Examples, examples, stacked
+from service.jobs.logistic import fit_logistic
+from service.jobs.training_log import POSITION_STARTS, Traffic, TrainingLog
 from service.model import ItemHistory, Model
 from service.stores.base import Store
 from service.stores.journals import publish_model
@@ -30,13 +32,21 @@ MAX_LISTS = 100_000  # the latest are fitted; item history comes from all of the
 class Training:
     lists: int
     verdict: str
-    model: Model | None = None  # if it was published
+    model: Model | None = None  # if it is fit to publish
     held_out_lists: int = 0
     actions: dict[str, dict[str, Any]] = field(default_factory=dict)
 
 
 def train(engine: Engine, store: Store) -> Training:
-    log, current, retriever = Log(store), engine.model, engine.retriever
+    result = learn(engine, store)
+    if result.model:
+        publish_model(store, result.model)
+    return result
+
+
+def learn(engine: Engine, traffic: Traffic) -> Training:
+    """Raises InputError if there is too little feedback."""
+    log, current, retriever = TrainingLog(traffic), engine.model, engine.retriever
     total = len(log.times)
     if total < MIN_LISTS:
         raise InputError(
@@ -49,71 +59,58 @@ def train(engine: Engine, store: Store) -> Training:
     # The held-out lists must be new to both models, and the candidate must have seen something more.
     first = max(0, total - MAX_LISTS)
     split = max(total - int((total - first) * HELD_OUT), (known + total) // 2)
-    periods = pairwise(np.linspace(first, split, PERIODS + 1).astype(int).tolist())
-    earlier = Examples.stacked(
-        [
-            log.examples(retriever, log.history(start), range(start, end))
-            for start, end in tqdm(list(periods), "Features", delay=2, disable=None)
-        ]
+    periods = list(pairwise(np.linspace(first, split, PERIODS + 1).astype(int).tolist()))
+    by_period = (
+        examples(log, retriever, log.history(start), range(start, end))
+        for start, end in tqdm(periods, "Features", delay=2, disable=None)
     )
-    history = log.history(split)
-    later = log.examples(retriever, history, range(split, total))
+    earlier, history = stacked(chain.from_iterable(by_period)), log.history(split)
+    later = stacked(examples(log, retriever, history, range(split, total)))
     candidate = _fit(earlier, history)
-    fitted = [at for at in range(len(ACTIONS)) if candidate.coefficients[at].any()]
+    fitted = _fitted_actions(candidate)
     if not fitted or not len(later.lists):
         raise InputError(
             f"no action has {MIN_EVENTS} events on items in the catalog; send feedback to POST /events "
             "with the request_id and user_id of its list"
         )
 
-    predicted, rival = _predict(candidate, later), _predict(_fit(earlier, history, position_only=True), later)
+    # The rival is the current model, and position alone for any action that it has not learned.
+    learned = _fitted_actions(current) if current else []
+    by_position = _fit(earlier._replace(features=earlier.features[:, :0]), history, {*fitted} - {*learned})
+    predicted, rival = _predict(candidate, later), _predict(by_position, later)
     if current:
-        usable = current.coefficients.any(axis=1)
-        rival[:, usable] = _predict(current, log.examples(retriever, current.history, range(split, total)))[
-            :, usable
-        ]
+        as_it_sees_them = stacked(examples(log, retriever, current.history, range(split, total)))
+        rival[:, learned] = _predict(current, as_it_sees_them)[:, learned]
     losses, rival_losses = _log_loss(predicted, later), _log_loss(rival, later)
     gains = np.bincount(later.lists - split, (rival_losses - losses)[:, fitted].sum(axis=1))
-    name = "the current model" if current else "position alone"
-    result = Training(
-        total, f"Not published: on later traffic it does not clearly beat {name}", None, total - split
-    )
-    shown = candidate
+
+    rival_name = "the current model" if current else "position alone"
+    model, verdict = None, f"Not published: on later traffic it does not clearly beat {rival_name}"
     if gains.mean() > gains.std() / np.sqrt(len(gains)):
-        result.model = shown = _fit(Examples.stacked([earlier, later]), log.history(total))
-        shown.name = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(3)}"
-        shown.trained_through = float(log.times[-1])
-        publish_model(store, shown)
-        result.verdict = f"Published {shown.name}: on later traffic it beats {name}"
-    tones = [*retriever.tones.names, "unlabelled"]
-    for at in fitted:
-        effects = shown.position_effects[at]
-        result.actions[ACTIONS[at]] = {
+        model = _fit(stacked([earlier, later]), log.history(total))
+        model.name = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(3)}"
+        model.trained_through = float(log.times[-1])
+        verdict = f"Published {model.name}: on later traffic it beats {rival_name}"
+    actions = {
+        ACTIONS[at]: {
             "log_loss": float(losses[:, at].mean()),
             "rival_log_loss": float(rival_losses[:, at].mean()),
-            "coefficients": dict(zip(FEATURES, shown.coefficients[at].tolist(), strict=True)),
-            "position_odds": dict(
-                zip(POSITION_STARTS.tolist(), np.exp(effects - effects[0]).tolist(), strict=True)
-            ),
-            "calibration": {
-                tone: {
-                    "rows": int(rows.sum()),
-                    "predicted": float(predicted[rows, at].mean()),
-                    "observed": float(later.actions[rows, at].mean()),
-                }
-                for group, tone in enumerate(tones)
-                if (rows := later.groups == group).any()
-            },
+            **_effects(model or candidate, at),
+            "calibration": _calibration(predicted[:, at], later, at, retriever.tones.names),
         }
-    return result
+        for at in fitted
+    }
+    return Training(total, verdict, model, total - split, actions)
 
 
-def _fit(examples: Examples, history: ItemHistory, position_only: bool = False) -> Model:
+def _fit(examples: Examples, history: ItemHistory, actions: Iterable[int] = range(len(ACTIONS))) -> Model:
     """Position enters as a covariate and is held at its average in serving, so the features do not carry it."""
-    model = Model.untrained()
-    model.history, model.position_effects = history, np.zeros((len(ACTIONS), len(POSITION_STARTS)))
-    for action, happened in enumerate(examples.actions.T):
-        events = int(happened.sum())
+    model, place_count = Model.untrained(), len(POSITION_STARTS)
+    model.history, model.position_effects = history, np.zeros((len(ACTIONS), place_count))
+    rows_by_place = np.bincount(examples.places, minlength=place_count)
+    for action in actions:
+        happened = examples.actions[:, action] > 0
+        events = int(np.count_nonzero(happened))
         model.base_rates[action] = rate = (events + 0.5) / (len(happened) + 1)
         model.intercepts[action] = logit(rate)
         if min(events, len(happened) - events) < MIN_EVENTS:
@@ -121,27 +118,43 @@ def _fit(examples: Examples, history: ItemHistory, position_only: bool = False) 
         # Rare events carry the information, so an even sample of the other rows, weighted, loses next to none.
         stride = max(1, (len(happened) - events) // max(NON_EVENTS_FOR_EACH * events, MIN_NON_EVENTS))
         rows = np.flatnonzero(happened | (np.random.default_rng(0).integers(stride, size=len(happened)) == 0))
-        places = np.eye(len(POSITION_STARTS))[examples.places[rows]]
-        design = np.hstack((examples.features[rows] * (not position_only), places))
-        fit = LogisticRegression(solver="newton-cholesky")
-        fit.fit(design, happened[rows], sample_weight=np.where(happened[rows], 1, stride))
-        model.coefficients[action], effects = np.split(fit.coef_[0], [len(FEATURES)])
-        typical = np.log(np.exp(effects)[examples.places].mean())
-        model.intercepts[action], model.position_effects[action] = (
-            fit.intercept_[0] + typical,
-            effects - typical,
-        )
+        features, weights = examples.features.take(rows, axis=0), np.where(happened[rows], 1.0, stride)
+        fit = fit_logistic(features, examples.places[rows], place_count, happened[rows], weights)
+        typical = np.log(np.average(np.exp(fit.position_effects), weights=rows_by_place))
+        model.coefficients[action, : len(fit.coefficients)] = fit.coefficients
+        model.intercepts[action] = fit.intercept + typical
+        model.position_effects[action] = fit.position_effects - typical
     return model
 
 
+def _fitted_actions(model: Model) -> list[int]:
+    return [at for at, coefficients in enumerate(model.coefficients) if coefficients.any()]
+
+
 def _predict(model: Model, examples: Examples) -> Floats:
-    logits = (
-        examples.features @ model.coefficients.T
-        + model.intercepts
-        + model.position_effects.T[examples.places]
-    )
-    return np.asarray(expit(logits)).clip(1e-9, 1 - 1e-9)
+    at_position = model.intercepts + model.position_effects.T[examples.places]
+    return np.asarray(expit(examples.features @ model.coefficients.T + at_position)).clip(1e-9, 1 - 1e-9)
 
 
 def _log_loss(predicted: Floats, examples: Examples) -> Floats:
     return np.asarray(-np.log(np.where(examples.actions, predicted, 1 - predicted)))
+
+
+def _effects(model: Model, action: int) -> dict[str, Any]:
+    odds = np.exp(model.position_effects[action] - model.position_effects[action, 0])
+    return {
+        "coefficients": dict(zip(FEATURES, model.coefficients[action].tolist(), strict=True)),
+        "position_odds": dict(zip(POSITION_STARTS.tolist(), odds.tolist(), strict=True)),
+    }
+
+
+def _calibration(predicted: Floats, later: Examples, action: int, tones: Iterable[str]) -> dict[str, Any]:
+    return {
+        tone: {
+            "rows": int(rows.sum()),
+            "predicted": float(predicted[rows].mean()),
+            "observed": float(later.actions[rows, action].mean()),
+        }
+        for group, tone in enumerate([*tones, "unlabelled"])
+        if (rows := later.groups == group).any()
+    }

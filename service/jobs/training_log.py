@@ -1,0 +1,136 @@
+"""The logged lists and their feedback, as arrays in time order."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import count
+from typing import NamedTuple, Protocol, cast
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import coo_array
+from tqdm import tqdm
+
+from ranking.engagement import ACTIONS, Floats, item_rates
+from retrieval.keys import Rows, keys_of
+from service.jobs.feedback import Feedback, Joined
+from service.model import ItemHistory
+from service.stores.base import Store
+from service.stores.records import RECENT_SAVES, Event, ListRecord
+
+POSITION_STARTS = np.array([*range(1, 21), 21, 31, 51, 101])  # deep positions share an effect
+MAX_HISTORY_ITEMS = 2_000_000  # the most shown; others count as average
+_MOMENT = np.dtype(
+    [("ts", float), ("user", np.int64), ("item", np.int64)]
+)  # of a list's focal item, or a save
+
+
+class Traffic(Protocol):
+    """What training reads of a store."""
+
+    def lists(self) -> Iterator[list[ListRecord]]: ...
+
+    def events(self) -> Iterator[list[Event]]: ...
+
+
+class Shown(NamedTuple):
+    """A row for each item that was seen."""
+
+    items: NDArray[np.int32]
+    places: NDArray[np.int8]  # indices into POSITION_STARTS
+    relevance: Floats
+    actions: NDArray[np.int8]
+
+
+class TrainingLog:
+    """Items are numbered, and `keys` has the key of each number.
+
+    List `n` was made at `times[n]` for `focal_items[n]`, and its rows of `shown` begin at `starts[n]`.
+    Its user's latest saves were then `saved_items[first_save[n] : end_save[n]]`.
+    """
+
+    def __init__(self, traffic: Traffic) -> None:
+        feedback = Feedback(cast(Store, traffic))
+        users, items = _numbering(), _numbering()
+        lists, saves, lengths, parts = [], [], [np.empty(0, np.int64)], [_no_rows()]
+        for joined in tqdm(feedback.joined(), "Reading the log", unit=" batches", delay=2, disable=None):
+            lists += [(one.ts, users[one.user_id], items[one.focal_id or ""]) for one in joined.lists]
+            saves += [  # never before its own list, whatever the caller's clock said
+                (max(event.ts, record.ts), users[event.user_id], items[event.item_id])
+                for event, record in joined.events
+                if event.type == "save"
+            ]
+            seen, seen_by_list = _seen_rows(joined, items)
+            parts.append(seen)
+            lengths.append(seen_by_list)
+        saves += [
+            (event.ts, users[event.user_id], items[event.item_id])
+            for event in feedback.unmatched()
+            if event.type == "save"
+        ]
+        self.keys = keys_of(items)
+
+        logged, length = np.array(lists, _MOMENT), np.concatenate(lengths)
+        order, ends = np.argsort(logged["ts"], kind="stable"), np.cumsum(length)
+        rows = spans((ends - length)[order], ends[order])
+        self.shown = Shown._make(np.concatenate(column)[rows] for column in zip(*parts, strict=True))
+        self.starts = np.append(0, np.cumsum(length[order]))
+        self.times, self.focal_items = logged["ts"][order], logged["item"][order]
+        self._index_saves(np.array(saves, _MOMENT), logged["user"][order])
+
+    def _index_saves(self, saves: NDArray[np.void], users: Rows) -> None:
+        """A stamp is one number that sorts by user, then by time."""
+        times, room = np.sort(saves["ts"]), len(saves) + 1
+        stamps = saves["user"] * room + np.searchsorted(times, saves["ts"])
+        order = np.lexsort((self.keys[saves["item"]], stamps))
+        self.saved_items, stamps = saves["item"][order], stamps[order]
+        self.end_save = np.searchsorted(stamps, users * room + np.searchsorted(times, self.times))
+        self.first_save = np.maximum(np.searchsorted(stamps, users * room), self.end_save - RECENT_SAVES)
+
+    def history(self, end: int) -> ItemHistory:
+        """Each item's engagement in the lists before `end`, against that of the positions it was shown at."""
+        rows = slice(self.starts[end])
+        items, places, actions = self.shown.items[rows], self.shown.places[rows], self.shown.actions[rows]
+        shown = coo_array((np.ones(len(items)), (items, places)), (len(self.keys), len(POSITION_STARTS)))
+        observed, by_place = (np.zeros((length, len(ACTIONS))) for length in shown.shape)
+        row, action = np.divmod(np.flatnonzero(actions.view(np.bool_)), len(ACTIONS))
+        np.add.at(observed, (items[row], action), 1)
+        np.add.at(by_place, (places[row], action), 1)
+        expected = shown @ (by_place / np.maximum(shown.sum(axis=0), 1)[:, None])
+        times_shown = shown.sum(axis=1)
+        kept = np.flatnonzero(times_shown)
+        if len(kept) > MAX_HISTORY_ITEMS:
+            kept = np.argsort(-times_shown, kind="stable")[:MAX_HISTORY_ITEMS]
+        return ItemHistory(self.keys[kept], item_rates(observed[kept], expected[kept]))
+
+
+def spans(starts: Rows, ends: Rows) -> Rows:
+    """Those ranges, laid end to end."""
+    lengths = ends - starts
+    return np.asarray(np.arange(lengths.sum()) + np.repeat(ends - np.cumsum(lengths), lengths))
+
+
+def _numbering() -> dict[str, int]:
+    return defaultdict(count().__next__)
+
+
+def _no_rows() -> Shown:
+    return Shown(
+        np.empty(0, np.int32), np.empty(0, np.int8), np.empty(0), np.empty((0, len(ACTIONS)), np.int8)
+    )
+
+
+def _seen_rows(joined: Joined, numbers: dict[str, int]) -> tuple[Shown, Rows]:
+    """Where impressions are reported, an item that was neither seen nor acted on says nothing."""
+    actions, confirmed = joined.flags[:, :-1], joined.flags[:, -1]
+    owners = np.repeat(np.arange(len(joined.lists)), joined.lengths)
+    every_row = Shown(
+        np.fromiter(map(numbers.__getitem__, joined.item_ids()), np.int32, len(owners)),
+        np.searchsorted(POSITION_STARTS, joined.positions, "right").astype(np.int8) - 1,
+        np.frombuffer(b"".join(record.relevance for record in joined.lists)),
+        actions,
+    )
+    if not confirmed.any():
+        return every_row, joined.lengths
+    seen = joined.flags.any(axis=1) | (np.bincount(owners, confirmed) == 0)[owners]
+    seen_by_list = np.bincount(owners[seen], minlength=len(joined.lists))
+    return Shown._make(column[seen] for column in every_row), seen_by_list

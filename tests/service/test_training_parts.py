@@ -1,0 +1,59 @@
+"""Training's solver against scikit-learn, and its batched features against serving's own, a list at a time."""
+
+import numpy as np
+import pytest
+from sklearn.linear_model import LogisticRegression
+
+from retrieval.keys import key_of, keys_of
+from service.jobs import examples as job
+from service.jobs.logistic import fit_logistic
+from service.jobs.training_log import TrainingLog
+from service.opening import opened
+from service.queries import Query
+from service.settings import Settings
+from service.stores.records import RECENT_SAVES, Event
+
+
+@pytest.mark.parametrize(("width", "strength"), [(0, 1), (9, 1), (3, 100)])
+def test_the_fit_is_scikit_learns(width, strength):
+    rng = np.random.default_rng(width)
+    features = rng.normal(size=(5000, width)).astype(np.float32)
+    places, weights = rng.integers(5, size=5000).astype(np.int8), rng.integers(1, 9, 5000) * 1.0
+    happened = rng.logistic(size=5000) < strength * features @ rng.normal(size=width) - places / 2 - 1
+    ours = fit_logistic(features, places, 6, happened, weights)
+    theirs = LogisticRegression(solver="newton-cholesky", tol=1e-10)
+    theirs.fit(np.hstack((features, np.eye(6)[places])), happened, weights)
+    assert np.hstack(ours) == pytest.approx(np.append(theirs.intercept_, theirs.coef_), abs=0.01)
+
+
+def test_each_row_has_the_features_that_it_had_when_it_was_shown(data, monkeypatch):
+    monkeypatch.setattr(job, "LISTS_AT_ONCE", 7)
+    rng, records, events, seen = np.random.default_rng(0), [], [], {}
+    with opened(data, Settings()) as (engine, store):
+        for at in rng.permutation(90).tolist():
+            user, now = f"u{at % 3}", 1.8e9 + at
+            record = engine.related(Query(item_id=f"{at % 11:05}"), now).record(user, ())
+            records.append(record)
+            saved = record.item_ids[at % 4]
+            seen[now] = record.item_ids[: 20 if at % 5 else 6]
+            events.append(Event(user, now + 3 * (at % 2), f"s{at}", "save", saved, record.request_id))
+            for item in () if at % 5 else seen[now]:
+                events.append(Event(user, now, f"i{at}-{item}", "impression", item, record.request_id))
+        events.append(Event("u1", 1.0, "elsewhere", "save", "unknown item"))
+        records[0].item_ids[0] = "gone"
+        seen[records[0].ts][0] = "gone"
+        store.add_lists(records)
+        store.add_events(events)
+        log, retriever = TrainingLog(store), engine.retriever
+    history, catalog, expected = log.history(40), retriever.catalog, []
+    saves = sorted((one.ts, key_of(one.item_id), one.user_id) for one in events if one.type == "save")
+    for record in sorted(records, key=lambda record: record.ts):
+        places = [at for at, item in enumerate(seen[record.ts]) if item != "gone"]
+        keys, relevance = keys_of(record.item_ids)[places], np.frombuffer(record.relevance)[places]
+        own = [key for ts, key, user in saves if user == record.user_id and ts < record.ts]
+        rows, latest = catalog.index.rows(keys), np.array(own[-RECENT_SAVES:], np.int64)
+        focal = catalog.find(record.focal_id)
+        expected.append(history.features(retriever, catalog, focal, rows, keys, relevance, latest, record.ts))
+    found = job.stacked(job.examples(log, retriever, history, range(90)))
+    assert np.bincount(found.lists).tolist() == list(map(len, expected))
+    np.testing.assert_allclose(found.features, np.concatenate(expected), atol=1e-6)
