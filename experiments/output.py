@@ -4,7 +4,14 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
 
+from retrieval.errors import InputError
 from retrieval.reading.writing import replacing
+
+
+def check_folder(out: Path) -> None:
+    """Before the work, so that none is wasted."""
+    if out.exists() and not out.is_dir():
+        raise InputError(f"{out} is a file; give a folder with --out")
 
 
 def write_files(folder: Path, texts: Mapping[str, str]) -> None:

@@ -17,21 +17,19 @@ from locust.exception import RescheduleTask, StopUser
 
 from loadtest.shoppers.crowd import Crowd
 from loadtest.shoppers.people import draw_people
+from loadtest.shoppers.remote import RemoteShop, Storefront, headers_for
 from loadtest.shoppers.shelf import stock_shelf
-from loadtest.shoppers.shops import RemoteShop, Storefront, headers_for
 from retrieval.errors import InputError
 from service.settings import Settings, load_settings
 
 
 def _add_flags(parser: Any) -> None:
     parser.add_argument("--shoppers", type=int, default=10_000, help="How many different shoppers there are")
-    parser.add_argument(
-        "--think", type=float, default=1.0, help="Mean seconds that a shopper spends on a list"
-    )
+    parser.add_argument("--think", type=float, default=1.0, help="Mean seconds spent on a list")
     parser.add_argument("--seed", type=int, default=0, help="Of the shoppers' tastes")
 
 
-def _gather(environment: Any) -> None:
+def _gather_crowd(environment: Any, **_: Any) -> None:
     options = environment.parsed_options
     try:
         if options.shoppers < 1 or options.think < 0 or options.seed < 0:
@@ -52,7 +50,7 @@ def _gather(environment: Any) -> None:
 
 
 events.init_command_line_parser.add_listener(_add_flags)
-events.test_start.add_listener(lambda environment, **_: _gather(environment))
+events.test_start.add_listener(_gather_crowd)
 
 
 class Shopper(FastHttpUser):  # type: ignore[misc]

@@ -1,53 +1,27 @@
-"""A throwaway copy of a data folder for simulated traffic, and what a simulation may do to it."""
+"""A throwaway copy of a data folder, for simulated traffic."""
 
-import sqlite3
 import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, cast
-
-import msgspec
-from pydantic import BaseModel
 
 from retrieval.data_folder import DataFolder, Release
-from retrieval.errors import InputError, Unavailable
 from retrieval.snapshot import index_snapshot, write_snapshot
-from service.engine import Engine
 from service.model import Model
 from service.opening import opened
-from service.queries import STRICT, PolicyName
-from service.settings import Experiment, Settings
+from service.settings import Settings
+from service.staging import CatalogPart, Stage, retrain
 from service.stores import journals
 from service.stores.base import Store, open_store
-from service.stores.records import Event, ListRecord
 from service.stores.sqlite import SqliteStore
 
-
-class Stage(BaseModel):
-    """What is served in one period of a simulation."""
-
-    model_config = STRICT
-
-    policy: PolicyName  # for shoppers in no arm
-    experiment: Experiment | None = None
-
-    def applied_to(self, settings: Settings) -> Settings:
-        defaults = settings.defaults.model_copy(update={"policy": self.policy})
-        experiments = [self.experiment] if self.experiment else []
-        return settings.model_copy(update={"defaults": defaults, "experiments": experiments})
-
-
-class CatalogPart(msgspec.Struct):
-    """Some rows of the catalog, as a service sends them to shoppers: they have to see what they choose from."""
-
-    tones: tuple[str, ...]
-    dimensions: int
-    ids: list[str]
-    vectors: bytes  # float32
-    groups: bytes  # int8
-    alive: bytes
+__all__ = [
+    "CatalogPart",
+    "Stage",
+    "private_copy",
+    "retrain",
+]  # service.http.simulation imports them from here
 
 
 @contextmanager
@@ -79,7 +53,8 @@ def _link_snapshot(data: Path, settings: Settings, copy: DataFolder, store: Stor
     if not (settings.redis_url or file.exists()):
         return None
     timeout = settings.write_timeout_ms / 1000
-    with closing(open_store(data, settings) if settings.redis_url else _Reader(file, timeout)) as real:
+    real = open_store(data, settings) if settings.redis_url else SqliteStore(file, timeout, read_only=True)
+    with closing(real):
         journals.write_changes(store, list(journals.pending_changes(real, release)))
         return journals.read_model(real, journals.read_control(real).model)
 
@@ -93,49 +68,3 @@ def _download_catalog(data: Path, settings: Settings, copy: DataFolder, _store: 
         index_snapshot(draft)
         copy.publish([Release(draft.name, source.size)], draft)
     return engine.model
-
-
-class _Reader(SqliteStore):
-    """Reads a store without a lock file, a log file or a changed byte, even while a service writes it."""
-
-    def _db(self) -> sqlite3.Connection:
-        if not self._connections:
-            in_use = Path(f"{self._path}-wal").exists()
-            mode = "mode=ro&readonly_shm=1" if in_use else "immutable=1"
-            self._connections.append(
-                sqlite3.connect(f"{self._path.resolve().as_uri()}?{mode}", self._timeout, uri=True)
-            )
-        return self._connections[0]
-
-    @contextmanager
-    def _alone(self) -> Iterator[sqlite3.Connection]:
-        try:
-            yield self._db()
-        except sqlite3.DatabaseError as error:
-            raise Unavailable(f"the store {self._path} cannot be read: {error}") from None
-
-
-def retrain(engine: Engine, store: Store, since: float) -> bool:
-    """`evenrank train` on the traffic from `since` on. Says whether a model was published."""
-    from service.jobs.train import train  # a service that never trains need not load scikit-learn
-
-    try:
-        return train(engine, cast(Store, _Recent(store, since))).model is not None
-    except InputError:  # too little feedback so far
-        return False
-
-
-class _Recent:
-    def __init__(self, store: Store, since: float) -> None:
-        self._store, self._since = store, since
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._store, name)
-
-    def lists(self) -> Iterator[list[ListRecord]]:
-        return ([one for one in some if one.ts >= self._since] for some in self._store.lists())
-
-    def events(self) -> Iterator[list[Event]]:
-        """Earlier saves stay, as they are what a shopper's taste is known by."""
-        for some in self._store.events():
-            yield [one for one in some if one.ts >= self._since or one.type == "save"]

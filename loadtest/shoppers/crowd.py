@@ -16,10 +16,8 @@ from service.stores.records import Event
 
 MAX_VISITS, MAX_LISTS = 3, 8  # in a day, and in a visit
 SECONDS_A_LIST = 60.0
-LOYALTY, MEMORY = (
-    0.4,
-    0.7,
-)  # how far recent saves move the visit rate, and how much of that outlasts a day out
+LOYALTY = 0.4  # how far recent saves move the visit rate
+MEMORY = 0.7  # how much of that outlasts a day out
 AT_ONCE = 2_000
 
 
@@ -65,18 +63,15 @@ class Crowd:
 
     def browse(self, shop: Shop, shoppers: Rows, visits: Rows, luck: Rows, now: float) -> Iterator[Wave]:
         """A day for those shoppers, who each fetch one list a minute until their visits are over."""
+        looks, tastes = self.shelf.looks, self.people.tastes
         visit, step = np.zeros((2, len(shoppers)), np.int64)
         focals, saved = np.full(len(shoppers), LEAVES), np.zeros(len(shoppers), np.bool_)
         while len(active := np.flatnonzero(visit < visits)):
             for part in np.array_split(active, -(-len(active) // AT_ONCE)):
                 seeds = luck[part] + visit[part] * (MAX_LISTS + 1) + step[part]
                 arriving = step[part] == 0
-                focals[part[arriving]] = first_items(
-                    self.shelf.looks,
-                    self.people.tastes,
-                    self.persons[shoppers[part[arriving]]],
-                    seeds[arriving] % 2**32,
-                )
+                persons = self.persons[shoppers[part[arriving]]]
+                focals[part[arriving]] = first_items(looks, tastes, persons, seeds[arriving] % 2**32)
                 wave, focals[part] = self._look(shop, shoppers[part], focals[part], (seeds + 1) % 2**32, now)
                 saved[np.repeat(part, wave.lengths)[wave.actions[:, SAVE]]] = True
                 yield wave
@@ -107,9 +102,8 @@ class Crowd:
                     continue
                 self._saved.add((who[owner], item))
             request_id, user_id = served[owner].request_id, self.user_ids[who[owner]]
-            events.append(
-                Event(user_id, now, f"{request_id}-{item}-{kind}", ACTIONS[kind], ids[item], request_id)
-            )
+            event_id = f"{request_id}-{item}-{kind}"
+            events.append(Event(user_id, now, event_id, ACTIONS[kind], ids[item], request_id))
         shop.tell(events, now)
         variants = [one.variant for one in served]
         return Wave(now, shoppers, variants, focals, lengths, items.astype(np.int32), actions), onward

@@ -13,9 +13,7 @@ NEW_A_DAY = 0.05 / 28  # the share who join on each day from the experiment's st
 MEAN_TENURE_DAYS = 900
 MEDIAN_VISITS_A_DAY, ACTIVITY_SPREAD = 0.045, 1.0
 FAVOURITES = 3
-MEAN_TONE_CARE = (
-    0.75  # the log odds that an item loses at the far end of the scale from a shopper's preference
-)
+MEAN_TONE_CARE = 0.75  # the log odds that an item loses at the far end from a shopper's preferred tone
 KEENNESS_SPREAD = 0.7
 MEAN_DEPTH = 12
 

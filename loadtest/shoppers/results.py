@@ -11,6 +11,7 @@ from scipy.stats import sem, t
 from experiments.reading.summary import TOP
 from loadtest.shoppers.choice import ACTIONS, SAVE
 from loadtest.shoppers.crowd import Wave
+from loadtest.shoppers.shelf import Rows
 from loadtest.shoppers.trial import DAY, Trial
 
 
@@ -59,7 +60,7 @@ def log_frames(trial: Trial) -> Iterator[pl.DataFrame]:
             )
 
 
-def _positions(lengths: np.ndarray) -> np.ndarray:
+def _positions(lengths: Rows) -> Rows:
     return np.asarray(np.arange(1, lengths.sum() + 1) - np.repeat(np.cumsum(lengths) - lengths, lengths))
 
 
@@ -71,9 +72,9 @@ def users_table(trial: Trial) -> pl.DataFrame:
 
 def matched_saves(trial: Trial, control: str) -> list[MatchedChange]:
     """Each arm's change in saves with its 95% interval, from the people who are in both it and the control."""
-    saves = sum(
-        (_saves(wave, trial.plan.users) for wave in trial.waves["during"]), np.zeros(trial.plan.users)
-    )
+    saves = np.zeros(trial.plan.users)
+    for wave in trial.waves["during"]:
+        np.add.at(saves, _savers(wave), 1)
     arms = np.array(trial.arms)
     by_arm = {variant.name: saves[arms == at] for at, variant in enumerate(trial.plan.experiment.variants)}
     baseline, changes = by_arm.pop(control), []
@@ -86,8 +87,8 @@ def matched_saves(trial: Trial, control: str) -> list[MatchedChange]:
     return changes
 
 
-def _saves(wave: Wave, users: int) -> np.ndarray:
-    """Those that the report counts: in an arm, and near the top."""
+def _savers(wave: Wave) -> Rows:
+    """The shopper of each save that the report counts: in an arm, and near the top."""
     in_arm = np.repeat([variant is not None for variant in wave.variants], wave.lengths)
     counted = wave.actions[:, SAVE] & in_arm & (_positions(wave.lengths) <= TOP)
-    return np.bincount(np.repeat(wave.shoppers, wave.lengths)[counted], minlength=users)
+    return np.asarray(np.repeat(wave.shoppers, wave.lengths)[counted])

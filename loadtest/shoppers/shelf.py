@@ -62,10 +62,9 @@ def stock_shelf(catalog: Catalog, rng: np.random.Generator) -> Shelf:
     merit, luck = rng.standard_normal((2, len(vectors)))
     fame = np.exp(FAME_SPREAD * (FAME_FROM_QUALITY * merit + np.sqrt(1 - FAME_FROM_QUALITY**2) * luck))
     fame = np.cumsum(fame * alive)
-    looks = Looks(
-        vectors, toned, stretch, np.where(groups < tones, groups / max(1, tones - 1), NO_TONE),
-        QUALITY_SPREAD * merit, fame / fame[-1], unrelated, max(float(best[:, 0].mean()), unrelated + 0.05),
-    )  # fmt: skip
+    tone = np.where(groups < tones, groups / max(1, tones - 1), NO_TONE)
+    close = max(float(best[:, 0].mean()), unrelated + 0.05)
+    looks = Looks(vectors, toned, stretch, tone, QUALITY_SPREAD * merit, fame / fame[-1], unrelated, close)
     return Shelf(catalog, catalog.ids.texts(np.arange(len(vectors))), looks)
 
 

@@ -5,8 +5,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from experiments.analysis import analyze
+from experiments.output import check_folder
+from loadtest.shoppers.local import LocalShop
+from loadtest.shoppers.remote import RemoteShop
 from loadtest.shoppers.results import log_frames, matched_saves, users_table
-from loadtest.shoppers.shops import LocalShop, RemoteShop
 from loadtest.shoppers.trial import Plan, Trial, run_trial
 from retrieval.errors import InputError
 from retrieval.reading.writing import write_table
@@ -21,14 +23,13 @@ def rehearse(data: Path, settings: Settings, plan: Plan, url: str | None = None)
         with closing(RemoteShop(url, settings)) as shop:
             shop.require_unused(plan.dawn)
             return run_trial(plan, shop)
-    with private_copy(data, settings) as (folder, private), opened(folder, private) as (engine, store):
-        return run_trial(plan, LocalShop(engine, store))
+    with private_copy(data, settings) as (folder, private), opened(folder, private) as (engine, _):
+        return run_trial(plan, LocalShop(engine))
 
 
 def simulate(data: Path, out: Path, settings: Settings, plan: Plan, url: str | None = None) -> list[str]:
     """Returns what it found, in words. `out` gets its four files only once all are made."""
-    if out.exists() and not out.is_dir():
-        raise InputError(f"{out} is a file; give a folder with --out")
+    check_folder(out)
     if out.resolve().is_relative_to(data.resolve()):
         raise InputError(f"{out} is inside the data folder, which is left untouched; give another --out")
     weights = {variant.name: variant.weight for variant in plan.experiment.variants}

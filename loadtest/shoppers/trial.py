@@ -10,13 +10,14 @@ import numpy as np
 from tqdm import tqdm
 
 from loadtest.shoppers.crowd import Crowd, Wave
+from loadtest.shoppers.local import LocalShop
 from loadtest.shoppers.people import draw_people
+from loadtest.shoppers.remote import RemoteShop
 from loadtest.shoppers.shelf import Rows, stock_shelf
-from loadtest.shoppers.shops import LocalShop, RemoteShop
 from retrieval.errors import InputError
 from service.policies import arm_of
-from service.private_copy import Stage
 from service.settings import Experiment, Variant
+from service.staging import Stage
 
 START = datetime(2027, 2, 1, 12, tzinfo=UTC).timestamp()  # of the experiment, whenever it is simulated
 DAY = 86_400.0
@@ -84,9 +85,8 @@ class Trial:
 
 def run_trial(plan: Plan, shop: LocalShop | RemoteShop) -> Trial:
     started, rng = perf_counter(), np.random.default_rng(plan.seed)
-    shop.arrange(
-        plan.stage("during"), plan.dawn
-    )  # a bad setting is refused now, not after the earlier period
+    # A bad setting is refused now, not after the earlier period.
+    shop.arrange(plan.stage("during"), plan.dawn)
     shelf = stock_shelf(shop.catalog(plan.dawn), rng)
     user_ids = [f"shopper-{plan.seed}-{number:06d}" for number in range(plan.users)]
     arms = [arm_of(plan.experiment, user_id) for user_id in user_ids]
@@ -95,9 +95,8 @@ def run_trial(plan: Plan, shop: LocalShop | RemoteShop) -> Trial:
     people = draw_people(shelf, int(persons.max()) + 1, plan.periods["after"].stop, rng)
     trial = Trial(plan, Crowd(shelf, people, user_ids, persons), arms)
     lists_by_day: dict[int, int] = {}
-    with tqdm(
-        desc="Simulating", total=sum(map(len, plan.periods.values())), unit=" days", disable=None
-    ) as bar:
+    all_days = sum(map(len, plan.periods.values()))
+    with tqdm(desc="Simulating", total=all_days, unit=" days", disable=None) as bar:
         for period, days in plan.periods.items():
             shop.arrange(plan.stage(period), START + days.start * DAY)
             # Only the experiment needs equal luck; before it, that would put the same feedback in the log thrice.

@@ -9,8 +9,11 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
+from loadtest.shoppers.choice import ACTIONS
+from loadtest.shoppers.ledger import Ledger
+from loadtest.shoppers.local import LocalShop
+from loadtest.shoppers.remote import SIMULATED_TIME
 from loadtest.shoppers.results import log_frames, matched_saves, users_table
-from loadtest.shoppers.shops import SIMULATED_TIME, LocalShop
 from loadtest.shoppers.simulation import rehearse, simulate
 from loadtest.shoppers.trial import START, THREE_ARMS, Plan, run_trial
 from retrieval.errors import InputError
@@ -21,6 +24,7 @@ from service.queries import Query
 from service.settings import Experiment, Settings, Variant
 from service.stores.base import open_store
 from service.stores.journals import publish_model
+from service.stores.records import Event
 from tests.running import Service, free_port, run
 
 PLAN = Plan(users=1500, days=4, seed=3)
@@ -34,17 +38,17 @@ def log_of(trial):
 
 @contextmanager
 def local_shop(data):
-    with private_copy(data, Settings()) as copy, opened(*copy) as (engine, store):
-        yield LocalShop(engine, store), store
+    with private_copy(data, Settings()) as copy, opened(*copy) as (engine, _):
+        yield LocalShop(engine)
 
 
 @pytest.fixture(scope="module")
 def finished(built_synthetic, tmp_path_factory):
-    """A trial, the log that its store gives, and its last engine."""
+    """A trial, the log that `evenrank logs` makes of its records, and its last engine."""
     stored = tmp_path_factory.mktemp("trial") / "log.parquet"
-    with local_shop(built_synthetic / "data") as (shop, store):
+    with local_shop(built_synthetic / "data") as shop:
         trial = run_trial(PLAN, shop)
-        write_log(store, stored, "simulation")
+        write_log(shop.ledger, stored, "simulation")
     return trial, pl.read_parquet(stored), shop.engine
 
 
@@ -107,7 +111,7 @@ def test_a_frozen_model_and_counts_give_the_same_lists_both_ways(finished, data)
         publish_model(store, finished[2].model)
     stage, now = PLAN.stage("during"), {SIMULATED_TIME: str(START)}
     asked = [{"item_id": f"{at % 7:05d}", "user_id": f"u{at}"} for at in range(60)]
-    with Service(data, "--simulation") as service, local_shop(data) as (shop, _):
+    with Service(data, "--simulation") as service, local_shop(data) as shop:
         shop.arrange(stage, START)
         service.http.put("/simulation/stage", json=stage.model_dump(exclude_unset=True))
         for body in asked:  # counts to freeze
@@ -210,3 +214,17 @@ def test_mistakes_are_named_and_nothing_is_written(data, tmp_path):
         with pytest.raises(InputError, match=cause):
             simulate(folder, target, Settings(), plan, url)
         assert not list(target.glob("*"))
+
+
+def test_the_ledger_keeps_users_as_a_store_does_and_forgets_all_but_saves(tmp_path):
+    rng, ledger, users = np.random.default_rng(0), Ledger(), ["a", "b", "c", "never seen"]
+    draws = [(users[rng.integers(3)], ACTIONS[rng.integers(3)], str(rng.integers(50))) for _ in range(400)]
+    events = [Event(user, at // 40, str(at), kind, item) for at, (user, kind, item) in enumerate(draws)]
+    with closing(open_store(tmp_path, Settings())) as store:
+        for now in range(10):
+            store.add_events(some := [event for event in events if event.ts == now])
+            ledger.add_events(some, now)
+            np.testing.assert_equal(ledger.users(users), store.users(users))
+    ledger.forget(6)
+    kept = {event.event_id for some in ledger.events() for event in some}
+    assert kept == {event.event_id for event in events if event.ts >= 6 or event.type == "save"}

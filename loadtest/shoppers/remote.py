@@ -1,4 +1,4 @@
-"""Where shoppers shop: the engine in this process, or a service over HTTP. Both do the same to their state."""
+"""A shop over HTTP: a service that was started with --simulation."""
 
 import time
 from collections.abc import Callable
@@ -14,68 +14,14 @@ from retrieval.errors import InputError
 from retrieval.items import ItemBatch
 from retrieval.keys import keys_of
 from retrieval.tones import Tones
-from service.engine import Engine
-from service.private_copy import CatalogPart, Stage, retrain
-from service.queries import Query
 from service.settings import Settings
-from service.slate import Slate
-from service.stores import journals
-from service.stores.base import Store
+from service.staging import CatalogPart, Stage
 from service.stores.records import Event
 
 SIMULATED_TIME = "X-Evenrank-Simulated-Time"
-LISTS_AT_ONCE, EVENTS_AT_ONCE, ATTEMPTS, TIMEOUT_SECONDS = 50, 2_000, 5, 600
+EVENTS_AT_ONCE, ATTEMPTS, TIMEOUT_SECONDS = 2_000, 5, 600
 
 Post = Callable[[str, dict[str, Any], float], Any]
-
-
-class LocalShop:
-    def __init__(self, engine: Engine, store: Store) -> None:
-        self.engine, self._store = engine, store
-
-    def catalog(self, now: float) -> Catalog:
-        return next(self.engine.retriever.scan())[0]  # a private copy is one part
-
-    def arrange(self, stage: Stage, now: float) -> None:
-        old = self.engine
-        self.engine = Engine(old.retriever, stage.applied_to(old.settings), old.model, old.exposure)
-
-    def lists(self, user_ids: list[str], focal_ids: list[str], now: float) -> list[Served]:
-        engine, users, slates = self.engine, self._store.users(user_ids), dict[int, Slate]()
-        queries = [
-            Query(item_id=focal, user_id=user) for user, focal in zip(user_ids, focal_ids, strict=True)
-        ]
-        # A discovery list steers the next one. The others can be made together, which is faster.
-        steers = [
-            engine.policies.choose(one, engine.running).defaults["policy"] == "discovery" for one in queries
-        ]
-        batches = [[at] for at, alone in enumerate(steers) if alone]
-        others = [at for at, alone in enumerate(steers) if not alone]
-        batches += (others[start : start + LISTS_AT_ONCE] for start in range(0, len(others), LISTS_AT_ONCE))
-        for batch in batches:
-            made = engine.related_to_each([queries[at] for at in batch], now, [users[at] for at in batch])
-            for at, slate in zip(batch, made, strict=True):
-                if isinstance(slate, InputError):
-                    raise slate
-                engine.exposure.note(slate.arm.arm, slate.keys, now)
-                slates[at] = slate
-        ordered = [slates[at] for at in range(len(queries))]
-        self._store.add_lists(
-            [
-                slate.record(user, engine.running)
-                for slate, user in zip(ordered, user_ids, strict=True)
-                if slate.ids
-            ]
-        )
-        return [Served(slate.cursor.request_id, slate.arm.variant, slate.keys) for slate in ordered]
-
-    def tell(self, events: list[Event], now: float) -> None:
-        self._store.add_events(events)
-
-    def retrain(self, since: float, now: float) -> bool:
-        if published := retrain(self.engine, self._store, since):
-            self.engine.model = journals.read_model(self._store, journals.read_control(self._store).model)
-        return published
 
 
 class Storefront:
@@ -145,10 +91,8 @@ class RemoteShop(Storefront):
         return self._call(method, path, now, body).json()
 
     def _call(self, method: str, path: str, now: float, body: dict[str, Any] | None = None) -> httpx.Response:
-        headers, remedy = (
-            headers_for(self._settings, now),
-            "give the address that `evenrank serve --simulation` prints",
-        )
+        headers = headers_for(self._settings, now)
+        remedy = "give the address that `evenrank serve --simulation` prints"
         try:
             for _ in range(ATTEMPTS):
                 answer = self._client.request(method, self._url + path, json=body, headers=headers)

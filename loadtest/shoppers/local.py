@@ -1,0 +1,59 @@
+"""A shop in this process: the engine, doing to its state what a service would."""
+
+from loadtest.shoppers.crowd import Served
+from loadtest.shoppers.ledger import Ledger
+from retrieval.catalog import Catalog
+from retrieval.errors import InputError
+from service.engine import Engine
+from service.queries import Query
+from service.staging import Stage, better_model
+from service.stores.records import Event
+
+LISTS_AT_ONCE = 50
+
+
+class LocalShop:
+    def __init__(self, engine: Engine) -> None:
+        self.engine, self.ledger = engine, Ledger()
+
+    def catalog(self, now: float) -> Catalog:
+        return next(self.engine.retriever.scan())[0]  # a private copy is one part
+
+    def arrange(self, stage: Stage, now: float) -> None:
+        old = self.engine
+        self.engine = Engine(old.retriever, stage.applied_to(old.settings), old.model, old.exposure)
+
+    def lists(self, user_ids: list[str], focal_ids: list[str], now: float) -> list[Served]:
+        engine, users = self.engine, self.ledger.users(user_ids)
+        queries = [Query(item_id=item, user_id=user) for user, item in zip(user_ids, focal_ids, strict=True)]
+        served, records = {}, {}
+        for batch in self._batches(queries):
+            slates = engine.related_to_each([queries[at] for at in batch], now, [users[at] for at in batch])
+            for at, slate in zip(batch, slates, strict=True):
+                if isinstance(slate, InputError):
+                    raise slate
+                engine.exposure.note(slate.arm.arm, slate.keys, now)
+                served[at] = Served(slate.cursor.request_id, slate.arm.variant, slate.keys)
+                if slate.ids:
+                    records[at] = slate.record(user_ids[at], engine.running)
+        self.ledger.add_lists([records[at] for at in sorted(records)], now)
+        return [served[at] for at in range(len(queries))]
+
+    def _batches(self, queries: list[Query]) -> list[list[int]]:
+        """A discovery list steers the next one. The others can be made together, which is faster."""
+        alone, together, choose = [], [], self.engine.policies.choose
+        for at, query in enumerate(queries):
+            if choose(query, self.engine.running).defaults["policy"] == "discovery":
+                alone.append([at])
+            else:
+                together.append(at)
+        return alone + [together[at : at + LISTS_AT_ONCE] for at in range(0, len(together), LISTS_AT_ONCE)]
+
+    def tell(self, events: list[Event], now: float) -> None:
+        self.ledger.add_events(events, now)
+
+    def retrain(self, since: float, now: float) -> bool:
+        self.ledger.forget(since)
+        if model := better_model(self.engine, self.ledger, since):
+            self.engine.model = model
+        return model is not None
