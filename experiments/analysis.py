@@ -12,7 +12,8 @@ from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
 from experiments.outcomes import OUTCOMES
-from experiments.output import write_files
+from experiments.output import check_folder, write_files
+from experiments.preparation import prepare
 from experiments.reading.files import log_batches
 from experiments.reading.log import WORKERS, reduce_log
 from experiments.reading.summary import OPTIONAL, REQUIRED, TOP
@@ -20,7 +21,7 @@ from experiments.reading.users import read_users
 from experiments.regression import quiet_fits
 from experiments.report.page import render
 from experiments.sections import checks, decision, effects, exposure, levels, segments, timeline
-from experiments.study import LeftOut, Result, Study, prepare
+from experiments.study import LeftOut, Result, Study
 from experiments.verdict import conclude
 from retrieval.errors import InputError
 from retrieval.reading.writing import with_progress
@@ -73,8 +74,7 @@ def analyze(
         raise InputError(
             "--margin is the fall that you would accept, as a share between 0 and 1: 0.01 for 1%"
         )
-    if out.exists() and not out.is_dir():
-        raise InputError(f"{out} is a file; give a folder with --out")
+    check_folder(out)
     with _naming(users):
         traits = read_users(users) if users else None
     with _naming(log):
@@ -82,16 +82,14 @@ def analyze(
     # The regressions are small, and BLAS threads cost them more than they save.
     with threadpool_limits(1, "blas"):
         report = build_report(prepare(reduced, traits, control, weights, tones), simulated, margin)
-    write_files(
-        out, {"report.json": json.dumps(report, indent=1, allow_nan=False), "report.html": render(report)}
-    )
+    as_json = json.dumps(report, indent=1, allow_nan=False)
+    write_files(out, {"report.json": as_json, "report.html": render(report)})
     return report
 
 
 def build_report(study: Study, simulated: bool = False, margin: float = DEFAULT_MARGIN) -> Result:
-    first_day, last_day = (
-        str(day) if day else None for day in (study.during["day"].min(), study.during["day"].max())
-    )
+    days = study.during["day"]
+    first_day, last_day = (str(day) if day else None for day in (days.min(), days.max()))
     report: Result = {
         "version": FORMAT_VERSION,
         "simulated": simulated,
@@ -121,42 +119,36 @@ def build_report(study: Study, simulated: bool = False, margin: float = DEFAULT_
     def run(sections: dict[str, Section]) -> None:
         with quiet_fits(), ThreadPoolExecutor(WORKERS) as pool:
             results = pool.map(attempt, sections, sections.values())
-            report.update(
-                zip(
-                    sections,
-                    tqdm(results, "Analysing", len(sections), leave=False, disable=None),
-                    strict=True,
-                )
-            )
+            counted = tqdm(results, "Analysing", len(sections), leave=False, disable=None)
+            report.update(zip(sections, counted, strict=True))
 
     run(ALWAYS | COMPARISONS)
     reduced = report["variance_reduction"] or []
-    run(
-        {
-            "mechanism": partial(decision.mechanism, positions=report["by_position"]),
-            "non_inferiority": partial(decision.non_inferiority, margin=margin, reduced=reduced),
-            "power": partial(decision.power, margin=margin, reduced=reduced),
-        }
-    )
+    built_on_those: dict[str, Section] = {
+        "mechanism": partial(decision.mechanism, positions=report["by_position"]),
+        "non_inferiority": partial(decision.non_inferiority, margin=margin, reduced=reduced),
+        "power": partial(decision.power, margin=margin, reduced=reduced),
+    }
+    run(built_on_those)
     return report | {"left_out": dict(sorted(left_out.items()))} | conclude(report)
 
 
 def parse_weights(text: str) -> dict[str, float]:
+    parts = [part.rsplit("=", 1) for part in text.split(",")]
     try:
-        pairs = [
-            (arm.strip(), float(weight)) for arm, weight in (part.rsplit("=", 1) for part in text.split(","))
-        ]
+        weights = {arm.strip(): float(weight) for arm, weight in parts}
     except ValueError:
         raise InputError(
             f"--weights {text!r} is not a list of arms and numbers; write it as control=9,b=1"
         ) from None
-    if len(dict(pairs)) < len(pairs):
+    if len(weights) < len(parts):
         raise InputError(f"--weights {text!r} names an arm twice; give each once")
-    return dict(pairs)
+    return weights
 
 
 @contextmanager
 def _naming(path: Path | None) -> Iterator[None]:
+    """A mistake in a file is told with the file's name."""
     try:
         yield
     except InputError as error:

@@ -12,16 +12,17 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-INK, FAINT = "#39414d", "#e6e8ec"
-# Grey for the baseline, then colours that stay apart under colour blindness.
-COLOURS = ("#7d8694", "#0b6fb8", "#d9730d", "#12936f", "#b8579b", "#5b4bc4", "#a08a00", "#4aa8d8")
+INK, RULE, FAINT = "#39414d", "#c3c8d0", "#e6e8ec"
+GREY = "#7d8694"
+# They stay apart under colour blindness.
+COLOURS = ("#0b6fb8", "#d9730d", "#12936f", "#b8579b", "#5b4bc4", "#a08a00", "#4aa8d8")
 WIDTH = 10.0
 STYLE: dict[str, Any] = {
     "font.size": 10,
     "font.sans-serif": ["DejaVu Sans", "Helvetica", "Arial"],
     "text.color": INK,
     "text.parse_math": False,  # an arm may be called $5 off$
-    "axes.edgecolor": "#c3c8d0",
+    "axes.edgecolor": RULE,
     "axes.labelcolor": INK,
     "axes.titlesize": 10.5,
     "axes.titleweight": "bold",
@@ -42,8 +43,8 @@ STYLE: dict[str, Any] = {
 
 
 def colour(index: int) -> str:
-    """The baseline is 0."""
-    return COLOURS[index and 1 + (index - 1) % (len(COLOURS) - 1)]
+    """The baseline, 0, is grey."""
+    return COLOURS[(index - 1) % len(COLOURS)] if index else GREY
 
 
 @contextmanager
@@ -60,18 +61,15 @@ def panels(columns: int, height: float, **options: Any) -> tuple[Figure, list[Ax
 
 def as_percent(axis: Any, signed: bool = False, ticks: int = 5) -> None:
     def label(value: float, _: int) -> str:
-        return (
-            f"{round(value * 100, 6):{'+' if signed else ''},g}%".replace("-", "−")
-            if abs(value) > 1e-9
-            else "0"
-        )
+        text = f"{round(value * 100, 6):{'+' if signed else ''},g}%"
+        return text.replace("-", "−") if abs(value) > 1e-9 else "0"
 
     axis.set_major_locator(MaxNLocator(ticks, steps=[1, 2, 5, 10]))
     axis.set_major_formatter(FuncFormatter(label))
 
 
 def draw_lorenz(axes: Axes, curves: Sequence[Sequence[float]], unit: str) -> None:
-    axes.plot([0, 1], [0, 1], color="#c3c8d0", linestyle=":")
+    axes.plot([0, 1], [0, 1], color=RULE, linestyle=":")
     for index, curve in enumerate(curves):
         axes.plot(np.linspace(0, 1, len(curve)), curve, color=colour(index), linewidth=2)
     axes.set(xlabel="Items, least popular first", ylabel=f"Share of {unit}", xlim=(0, 1), ylim=(0, 1))

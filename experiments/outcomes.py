@@ -53,19 +53,16 @@ def by_user(lists: pl.DataFrame, tones: Sequence[str]) -> pl.DataFrame:
     present = np.bincount(user) > 0
 
     def total(column: pl.Series) -> pl.Series:
-        sums = np.bincount(user, column.to_numpy())[present]
-        return pl.Series(column.name, sums, pl.Float64).cast(
-            pl.Float64 if column.dtype.is_float() else pl.UInt32
-        )
+        totals = pl.Series(column.name, np.bincount(user, column.to_numpy())[present], pl.Float64)
+        return totals if column.dtype.is_float() else totals.cast(pl.UInt32)
 
     counted = lists.select(
         *sums, *shown, *saved, queries=pl.col("shown") > 0, successful_queries=pl.col("saves") > 0
     )
     users = pl.DataFrame([pl.Series("user", np.flatnonzero(present), pl.UInt32), *map(total, counted)])
-    visits = np.sort(user << 32 | lists["day"].to_physical().to_numpy().view(np.uint32))
-    users = users.with_columns(
-        days_active=np.bincount(visits[np.diff(visits, prepend=-1) > 0] >> 32)[present]
-    )
+    visits = np.sort(user << 32 | lists["day"].to_physical().to_numpy().view(np.uint32))  # a user and a day
+    distinct = visits[np.diff(visits, prepend=-1) > 0]
+    users = users.with_columns(days_active=np.bincount(distinct >> 32)[present])
     if len(tones) < 2:
         return users
     return users.with_columns(

@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 from scipy.stats import norm
 from statsmodels.genmod import families
 from statsmodels.genmod.generalized_linear_model import GLM
+from statsmodels.stats.multitest import multipletests
 from statsmodels.tools.sm_exceptions import ModelWarning
 
 from experiments.cells import CellSums
@@ -106,6 +107,13 @@ def estimate(sample: Sample, model: Model, controls: Sequence[pl.Series] = ()) -
     if (ratio := 1 + change) > reach / SEPARATED:  # on the log scale, no fall exceeds 100%
         low, high = (ratio * math.exp(side * reach / ratio) - 1 for side in (-1, 1))
     return replace(result, change=change, low=low, high=high)
+
+
+def adjust_for_many(tests: list[dict[str, Any]]) -> None:
+    """Give each test its `p_adjusted`, by Holm's correction."""
+    adjusted = multipletests([test["p"] for test in tests], method="holm")[1] if tests else []
+    for test, p in zip(tests, adjusted, strict=True):
+        test["p_adjusted"] = float(p)
 
 
 @contextmanager

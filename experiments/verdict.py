@@ -4,6 +4,7 @@ from experiments.outcomes import OUTCOMES
 from experiments.study import Result
 
 FEW_USERS = 100  # in an arm
+SIMULATED = "These results are simulated; they are not evidence about real shoppers."
 
 
 def percent(change: float) -> str:
@@ -19,10 +20,7 @@ def conclude(report: Result) -> Result:
     """`warnings` about the experiment, `conclusions` for each variant, and both as the `verdict`."""
     warnings = _warnings(report)
     conclusions = {variant: _conclusion(report, variant) for variant in report["variants"]}
-    verdict = ["These results are simulated; they are not evidence about real shoppers."] * report[
-        "simulated"
-    ]
-    verdict += warnings
+    verdict = [SIMULATED, *warnings] if report["simulated"] else [*warnings]
     for variant, conclusion in conclusions.items():
         verdict += [f"{variant}: {sentence}" for sentence in (conclusion["headline"], *conclusion["reasons"])]
     return {"verdict": verdict, "warnings": warnings, "conclusions": conclusions}
@@ -38,9 +36,8 @@ def _warnings(report: Result) -> list[str]:
         if report["variants"] and not report["srm"]["empty_arms"]:
             found[0] += " If the arms were meant to be unequal, give --weights."
     if count := report["integrity"]["users_in_two_arms"]:
-        found.append(
-            f"{count:,} {'user was' if count == 1 else 'users were'} in more than one arm, and left out."
-        )
+        who = "1 user was" if count == 1 else f"{count:,} users were"
+        found.append(f"{who} in more than one arm, and left out.")
     if count := report["integrity"]["lists_with_a_repeated_position"]:
         found.append(
             f"A position is repeated in {count:,} of the lists, so rows may be logged twice. All count."
@@ -59,11 +56,8 @@ def _warnings(report: Result) -> list[str]:
 
 def _conclusion(report: Result, variant: str) -> Result:
     if {variant, report["control"]} & set(report["srm"]["empty_arms"]):
-        return {
-            "state": "invalid",
-            "headline": "An arm has no users, so there is nothing to compare.",
-            "reasons": [],
-        }
+        headline = "An arm has no users, so there is nothing to compare."
+        return {"state": "invalid", "headline": headline, "reasons": []}
     effects = {row["outcome"]: row for row in report["effects"] if row["variant"] == variant}
     guardrails = [row for row in report["non_inferiority"] if row["variant"] == variant]
     smallest = {row["outcome"]: row for row in report["power"] if row["variant"] == variant}
@@ -86,10 +80,8 @@ def _conclusion(report: Result, variant: str) -> Result:
         state = "undecided"
     headline = f"{breadth}, {'but' if broader and state != 'good' else 'and'} {engagement}."
     if not report["srm"]["ok"]:
-        state, headline = (
-            "invalid",
-            "No verdict: the arms are not the sizes expected, so these figures may be biased.",
-        )
+        state = "invalid"
+        headline = "No verdict: the arms are not the sizes expected, so these figures may be biased."
     return {"state": state, "headline": headline, "reasons": reasons}
 
 
@@ -102,8 +94,7 @@ def _engagement(guardrails: list[Result]) -> tuple[str, str]:
         return "bad", f"{names(fell)} fell"
     held = [row for row in guardrails if row["state"] == "holds"]
     if open_questions := [row for row in guardrails if row["state"] == "undecided"]:
-        doubt = f"a fall in {names(open_questions)} is not ruled out"
-        return "undecided", doubt
+        return "undecided", f"a fall in {names(open_questions)} is not ruled out"
     if guardrails[0] not in held:
         return "undecided", "there are too few saves to judge engagement"
     moves = {

@@ -13,9 +13,10 @@ import polars as pl
 from numpy.typing import NDArray
 
 from loadtest import wardrobe
+from loadtest.wardrobe import Indices
 from retrieval.errors import InputError
 from retrieval.items import MAX_DIMENSIONS, unit_vectors
-from retrieval.reading.writing import write_table
+from retrieval.reading.writing import with_progress, write_table
 from retrieval.tones import FOUR_RANGES, NO_PERSON
 
 TONE_MIX = np.array([0.45, 0.32, 0.15, 0.08])
@@ -36,11 +37,10 @@ DAYS_ON_SALE = 730
 BATCH_ROWS, BATCH_NUMBERS = 20_000, 4_000_000
 
 Floats = NDArray[np.float32]
-Indices = NDArray[np.int64]
 
 
 def write_catalog(path: Path, items: int, dim: int = 128, seed: int = 0) -> None:
-    write_table(path, synthetic_batches(items, dim, seed))
+    write_table(path, with_progress(synthetic_batches(items, dim, seed), "Generating", items))
 
 
 def synthetic_batches(items: int, dim: int = 128, seed: int = 0) -> Iterator[pl.DataFrame]:
@@ -129,9 +129,8 @@ def _draw_items(rng: np.random.Generator, topics: Topics, rows: range, digits: i
     vectors, _ = unit_vectors(rotated + _scatter(rng, count, dim, NOISE_LENGTH))
 
     age = rng.integers(DAYS_ON_SALE, size=products)[product]
-    looks = wardrobe.describe(
-        rng, product, topics.category[topic], topics.pattern[topic], topics.color[topic]
-    )
+    category, pattern, color = topics.category[topic], topics.pattern[topic], topics.color[topic]
+    looks = wardrobe.describe(rng, product, category, pattern, color)
     return pl.DataFrame(
         {
             "id": _padded(np.arange(rows.start, rows.stop), digits),

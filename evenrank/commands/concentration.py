@@ -2,16 +2,28 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Option
 
+from evenrank.options import AsJson
+from evenrank.printing import table
+
 app = typer.Typer()
 
-AsJson = Annotated[bool, Option("--json", help="Print the results as JSON.")]
 Seed = Annotated[int, Option(min=0, help="The seed of the random draws.")]
 Out = Annotated[Path | None, Option(file_okay=False, help="A folder to write the plots in.")]
+MARKET_COLUMNS = {
+    "gini": ("Gini", ".3f"),
+    "gini_se": ("s.e.", ".4f"),
+    "gini_sd": ("s.d.", ".3f"),
+    "difference": ("Change", "+.3f"),
+    "p": ("Paired p", ".2g"),
+    "share_diversified": ("Lowered in", ".0%"),
+    "utility": ("Utility", ".2f"),
+    "welfare": ("Welfare", ".2f"),
+}
 
 
 @app.command()
@@ -26,7 +38,6 @@ def urn(
     as_json: AsJson = False,
 ) -> None:
     """Fleder and Hosanagar's two-urn model of how a recommender concentrates sales."""
-    from experiments.concentration import text
     from experiments.concentration import urn as model
 
     settings = model.Urn(p, r, s)
@@ -37,7 +48,7 @@ def urn(
         from experiments.concentration.figures import write_urn
 
         typer.echo(f"Wrote {', '.join(write_urn(out, settings, result, seed))} in {out}", err=True)
-    typer.echo(json.dumps(result, allow_nan=False) if as_json else text.describe_urn(result))
+    typer.echo(json.dumps(result, allow_nan=False) if as_json else _describe_urn(result))
 
 
 @app.command()
@@ -59,7 +70,7 @@ def market(
     as_json: AsJson = False,
 ) -> None:
     """Fleder and Hosanagar's simulated market, under each recommender."""
-    from experiments.concentration import comparison, text
+    from experiments.concentration import comparison
     from experiments.concentration.market import Market
 
     settings = Market(shoppers, products, periods, k, delta, neighbours, eta, loyalty, awareness, externality)
@@ -70,4 +81,46 @@ def market(
         from experiments.concentration.figures import write_market
 
         typer.echo(f"Wrote {', '.join(write_market(out, settings, result, seed))} in {out}", err=True)
-    typer.echo(json.dumps(result, allow_nan=False) if as_json else text.describe_market(result))
+    typer.echo(json.dumps(result, allow_nan=False) if as_json else _describe_market(result))
+
+
+def _describe_urn(result: dict[str, Any]) -> str:
+    points = [
+        f"{point:.2f}" if stable else f"{point:.2f} (unstable)"
+        for point, stable in zip(result["fixed_points"], result["stable"], strict=True)
+    ]
+    end = "White's share ends at {share:.2f} in {probability:.1%} of markets"
+    lines = [
+        f"Fixed points: {', '.join(points)}",
+        *map(end.format_map, result["outcomes"]),
+        "Expected Gini {expected_gini:.2f}, against {gini_without:.2f} with no recommender".format_map(
+            result
+        ),
+    ]
+    if sweep := result.get("sweep"):
+        lines.append(
+            f"Over all (p, r), the recommender raises the expected Gini at {sweep['share_concentrated']:.0%} "
+            f"of points, and lowers it at {sweep['share_diversified']:.0%}"
+        )
+    return "\n".join(lines)
+
+
+def _describe_market(result: dict[str, Any]) -> str:
+    rows = result["recommenders"]
+    columns = {key: [_cell(key, row[key]) for row in rows.values()] for key in MARKET_COLUMNS}
+    if columns["welfare"] == columns["utility"]:  # they differ only by loyalty and the externality
+        del columns["welfare"]
+    parts = [
+        f"Means over {result['settings']['runs']:,} simulated maps",
+        table(["", *(MARKET_COLUMNS[key][0] for key in columns)], zip(rows, *columns.values(), strict=True)),
+    ]
+    for setting, points in result.get("sensitivity", {}).items():
+        ginis = [[name, *(f"{point['recommenders'][name]['gini']:.3f}" for point in points)] for name in rows]
+        parts.append(table([f"Gini by {setting}", *(f"{point['value']:g}" for point in points)], ginis))
+    return "\n\n".join(parts)
+
+
+def _cell(key: str, value: float | None) -> str:
+    if value is None:
+        return "-"
+    return "<1e-6" if key == "p" and value < 1e-6 else format(value, MARKET_COLUMNS[key][1])

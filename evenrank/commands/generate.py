@@ -16,8 +16,7 @@ def generate(
     seed: Annotated[int, typer.Option(help="The same seed gives the same catalog.")] = 0,
 ) -> None:
     """Write a synthetic fashion catalog."""
-    from loadtest.catalog import synthetic_batches
-    from retrieval.reading.writing import with_progress, write_table
+    from loadtest.catalog import write_catalog
 
-    written = write_table(out, with_progress(synthetic_batches(items, dim, seed), "Generating", items))
-    print(f"Wrote {written:,} synthetic items with {dim} dimensions to {out}")
+    write_catalog(out, items, dim, seed)
+    print(f"Wrote {items:,} synthetic items with {dim} dimensions to {out}")

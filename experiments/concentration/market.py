@@ -86,11 +86,7 @@ def shop(
     welfare, accepted = 0.0, 0
     for period in range(len(draws)):
         for shopper in range(market.shoppers):
-            advice = (
-                -1
-                if recommender == NONE
-                else recommend(history, shopper, recommender, market.neighbours, market.eta)
-            )
+            advice = recommend(history, shopper, recommender, market.neighbours, market.eta)
             if advice >= 0:
                 known_appeal[shopper, advice] = appeal[shopper, advice]
             for product in range(market.products):
@@ -104,9 +100,8 @@ def shop(
             accepted += bought == advice
             welfare += utility[shopper, bought] + market.loyalty * habits[shopper, bought]
             if market.externality:
-                welfare += market.externality * np.log(
-                    (1 + history.totals[bought]) / (1 + history.totals.mean())
-                )
+                popularity = (1 + history.totals[bought]) / (1 + history.totals.mean())
+                welfare += market.externality * np.log(popularity)
                 fame[bought] = (2 + history.totals[bought]) ** market.externality
             if market.loyalty:
                 habits[shopper] *= CARRY_OVER

@@ -27,13 +27,8 @@ class History(NamedTuple):
 @njit(cache=True, nogil=True)
 def start_history(sales: Floats, recommender: int) -> History:
     shoppers, products = sales.shape
-    history = History(
-        sales.copy(),
-        sales.sum(axis=0),
-        np.zeros(products),
-        np.zeros((shoppers, shoppers)),
-        np.zeros(shoppers),
-    )
+    dots = np.zeros((shoppers, shoppers))
+    history = History(sales.copy(), sales.sum(axis=0), np.zeros(products), dots, np.zeros(shoppers))
     for product in range(products):
         _reweigh(history, product, recommender)
     return history
@@ -68,7 +63,9 @@ def _reweigh(history: History, product: int, recommender: int) -> None:
 
 @njit(cache=True, nogil=True)
 def recommend(history: History, shopper: int, recommender: int, neighbours: int, eta: float) -> int:
-    """A product, or -1 if the neighbours have bought nothing that counts."""
+    """A product, or -1 if there is no recommender, or the neighbours have bought nothing that counts."""
+    if recommender == NONE:
+        return -1
     nearest, similarity = _nearest(history, shopper, neighbours)
     # Discovery counts the shopper as their own nearest neighbour, so that what it lifts stays near their taste.
     votes = history.sales[shopper] * (recommender == DISCOVERY)

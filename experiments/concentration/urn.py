@@ -1,10 +1,10 @@
 """The two-urn model (section 4): two products, and a recommender that favours whichever has sold more."""
 
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
+from numba import njit
 from numpy.typing import NDArray
 from scipy.optimize import brentq
 from scipy.special import expit
@@ -15,6 +15,7 @@ from retrieval.errors import InputError
 Floats = NDArray[np.float64]
 SWEEP_POINTS = 31
 SWEEP_PURCHASES = 1000
+NEGLIGIBLE = 1e-18  # a count of sales this unlikely is not carried forward, and most are
 
 
 @dataclass(frozen=True)
@@ -53,35 +54,32 @@ class Urn:
         return shares.T
 
 
-def outcomes(urns: Sequence[Urn], purchases: int) -> list[dict[float, float]]:
-    """For each urn, the chance of ending at each stable share: that of being on its side of the unstable one."""
-    points = [urn.fixed_points() for urn in urns]
-    stable = [[share for share, is_stable in found.items() if is_stable] for found in points]
-    results = [{shares[0]: 1.0} for shares in stable]
-    if split := [index for index, shares in enumerate(stable) if len(shares) > 1]:
-        shares = np.arange(1, purchases + 2) / (purchases + 2)
-        for index, chances in zip(
-            split, _final_counts([urns[index] for index in split], purchases), strict=True
-        ):
-            watershed = next(share for share, is_stable in points[index].items() if not is_stable)
-            below = np.where(np.isclose(shares, watershed, rtol=0, atol=1e-9), 0.5, shares < watershed)
-            low = float(chances @ below)
-            results[index] = {stable[index][0]: low, stable[index][-1]: 1 - low}
-    return results
+def outcomes(urn: Urn, purchases: int) -> dict[float, float]:
+    """The chance of ending at each stable share: that of being on its side of the unstable one."""
+    points = urn.fixed_points()
+    stable = [share for share, is_stable in points.items() if is_stable]
+    if len(stable) == 1:
+        return {stable[0]: 1.0}
+    watershed = next(share for share, is_stable in points.items() if not is_stable)
+    shares = np.arange(1, purchases + 2) / (purchases + 2)
+    below = np.where(np.isclose(shares, watershed, rtol=0, atol=1e-9), 0.5, shares < watershed)
+    low = float(_final_counts(float(urn.p), float(urn.r), float(urn.s), purchases) @ below)
+    return {stable[0]: low, stable[-1]: 1 - low}
 
 
-def _final_counts(urns: Sequence[Urn], purchases: int) -> Floats:
-    """The exact distribution of white's sales, carried forward one purchase at a time. The urns share `s`."""
-    own, followed = np.array([(urn.p * (1 - urn.r), urn.r) for urn in urns]).T
-    recommender = Urn(r=1, s=urns[0].s)
-    chances = np.zeros((purchases + 1, len(urns)))
+@njit(cache=True)
+def _final_counts(p: float, r: float, s: float, purchases: int) -> Floats:
+    """The distribution of white's sales, carried forward one purchase at a time by equation 5."""
+    chances = np.zeros(purchases + 1)
     chances[0] = 1
     for sold in range(purchases):
-        advice = recommender.chance_of_white(np.arange(1, sold + 2) / (sold + 2))
-        moving = chances[: sold + 1] * (own + advice[:, None] * followed)
-        chances[: sold + 1] -= moving
-        chances[1 : sold + 2] += moving
-    return chances.T
+        for white in range(sold, -1, -1):
+            if chances[white] > NEGLIGIBLE:
+                lead = (white + 1) / (sold + 2) - 0.5
+                moving = chances[white] * (p * (1 - r) + r / (1 + np.exp(-s * lead)))
+                chances[white] -= moving
+                chances[white + 1] += moving
+    return chances
 
 
 def two_product_gini(share: float) -> float:
@@ -93,7 +91,7 @@ def expected_gini(chances: dict[float, float]) -> float:
 
 
 def summarise(urn: Urn, purchases: int) -> dict[str, Any]:
-    points, chances = urn.fixed_points(), outcomes([urn], purchases)[0]
+    points, chances = urn.fixed_points(), outcomes(urn, purchases)
     return {
         "version": 1,
         "settings": asdict(urn) | {"purchases": purchases},
@@ -109,9 +107,8 @@ def sweep(urn: Urn, points: int = SWEEP_POINTS) -> dict[str, Any]:
     """Figure 6: the expected change in the Gini, with a row for each r and a column for each p."""
     grid = np.linspace(0, 1, points).tolist()
     urns = [replace(urn, p=p, r=r) for r in grid for p in grid]
-    ends = outcomes(urns, SWEEP_PURCHASES)
     change = np.array(
-        [expected_gini(end) - two_product_gini(one.p) for one, end in zip(urns, ends, strict=True)]
+        [expected_gini(outcomes(one, SWEEP_PURCHASES)) - two_product_gini(one.p) for one in urns]
     )
     return {
         "p": grid,

@@ -21,9 +21,8 @@ def log_batches(path: Path, required: Sequence[str], optional: Sequence[str]) ->
         return
     pending: list[pl.DataFrame] = []
     for frame in table.batches():
-        pending.append(
-            frame.select(ROW, **{name: pl.nth(frame.columns.index(header)) for header, name in names.items()})
-        )
+        columns = {name: pl.nth(frame.columns.index(header)) for header, name in names.items()}
+        pending.append(frame.select(ROW, **columns))
         if sum(map(len, pending)) >= BATCH_ROWS:
             yield pl.concat(pending, rechunk=True)
             pending.clear()

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -18,7 +19,7 @@ from retrieval.errors import InputError
 NEVER_SHOWN = -2
 MAX_ARMS = 50
 WORKERS = 2
-UNMERGED_RUNS = 8_000_000
+SHARED = ("user", "variant", "period", "focal")  # by all the rows of a list
 
 
 @dataclass(frozen=True)
@@ -47,13 +48,10 @@ def reduce_log(batches: Iterable[pl.DataFrame]) -> Log:
             tally.add(summary.result())
     if not tally.rows:
         raise InputError("it has no rows; export the log again")
-    tally.merge()
+    lists = tally.lists.table()
+    arms = pl.Series("variant", tally.arms, pl.Enum(tally.arms))
     return Log(
-        lists=tally.parts[0]
-        .drop("key")
-        .with_columns(
-            pl.Series("variant", tally.arms, pl.Enum(tally.arms)).gather(tally.parts[0]["variant"])
-        ),
+        lists=lists.with_columns(arms.gather(lists["variant"])),
         rows=tally.rows,
         tones=tuple(tally.tones),
         user_keys=tally.users.keys(),
@@ -63,10 +61,41 @@ def reduce_log(batches: Iterable[pl.DataFrame]) -> Log:
     )
 
 
+class _Lists:
+    """Sums each list's runs as they come, so that memory follows the number of lists, not of rows."""
+
+    def __init__(self) -> None:
+        self._numbering = Numbering()
+        self._heads: list[pl.DataFrame] = []
+        self._sums: dict[str, NDArray[Any]] = {}
+        self._times = np.empty(0, "datetime64[us]")
+
+    def add(self, runs: pl.DataFrame) -> None:
+        known = self._numbering.count
+        number = self._numbering.number(runs["key"].to_numpy()).astype(np.intp)
+        count = self._numbering.count
+        # Numbers are given out in order, so the highest so far rises at each list's first run.
+        first = np.searchsorted(np.maximum.accumulate(number), np.arange(known, count))
+        self._heads.append(runs.select(SHARED)[first])
+        times = runs["ts"].to_numpy()
+        self._times.resize(count, refcheck=False)
+        self._times[known:] = times[first]
+        np.minimum.at(self._times.view(np.int64), number, times.view(np.int64))
+        for column in runs.drop("key", "ts", *SHARED):
+            amounts = column.to_numpy()
+            sums = self._sums.setdefault(column.name, np.zeros(0, amounts.dtype))
+            sums.resize(count, refcheck=False)
+            np.add.at(sums, number, amounts)
+
+    def table(self) -> pl.DataFrame:
+        for sums in self._sums.values():  # the last batches may have lacked a tone or an action
+            sums.resize(self._numbering.count, refcheck=False)
+        return pl.concat(self._heads, rechunk=True).with_columns(ts=self._times, **self._sums)
+
+
 class _Tally:
     def __init__(self) -> None:
-        self.users, self.items = Numbering(), Numbering()
-        self.parts: list[pl.DataFrame] = []
+        self.users, self.items, self.lists = Numbering(), Numbering(), _Lists()
         self.rows = 0
         self.tones: list[str] = []
         self.arms: list[str] = []
@@ -87,16 +116,12 @@ class _Tally:
             focal=self.items.number(batch.runs["focal"].to_numpy()),
         )
         self._count_items(batch, runs)
-        self.parts.append(runs)
-        if sum(map(len, self.parts[1:])) > max(UNMERGED_RUNS, len(self.parts[0]) // 2):
-            self.merge()
+        self.lists.add(runs)
 
     def _count_items(self, batch: Summary, runs: pl.DataFrame) -> None:
         item = self.items.number(batch.item)
-        new_items, new_arms = (
-            self.items.count - len(self.item_tones),
-            len(self.arms) - self.item_counts.shape[1],
-        )
+        new_items = self.items.count - len(self.item_tones)
+        new_arms = len(self.arms) - self.item_counts.shape[1]
         if new_items or new_arms:
             self.item_tones = np.pad(self.item_tones, (0, new_items), constant_values=NEVER_SHOWN)
             self.item_counts = np.pad(self.item_counts, ((0, new_items), (0, new_arms), (0, 0)))
@@ -104,27 +129,6 @@ class _Tally:
         arms = np.repeat(arm.to_series().to_numpy(), batch.lengths)
         tone_index = np.array([*map(self.tones.index, batch.tones), UNLABELLED], np.int8)
         _count(self.item_counts, self.item_tones, item, arms, batch.saved, batch.tone, tone_index)
-
-    def merge(self) -> None:
-        """Join the runs of each list, so that memory follows the number of lists, not of rows."""
-        runs = pl.concat(self.parts, how="diagonal")
-        self.parts.clear()
-        same = ("user", "variant", "period", "focal")
-        runs = runs.with_columns(pl.exclude("key", "ts", *same).fill_null(0))
-        keys = np.sort(runs["key"].to_numpy())
-        split = runs["key"].is_in(pl.Series(keys[1:][keys[1:] == keys[:-1]]).unique().implode())
-        bits = [name for name in runs.columns if name.startswith("at:")]
-        joined = (
-            runs.filter(split)
-            .group_by("key", maintain_order=True)
-            .agg(
-                pl.col(same).first(),
-                pl.col("ts").min(),
-                pl.col(bits).bitwise_or(),
-                pl.exclude("key", "ts", *same, *bits).sum(),
-            )
-        )
-        self.parts.append(pl.concat([runs.filter(~split), joined.select(runs.columns)]))
 
 
 @njit(cache=True, nogil=True)

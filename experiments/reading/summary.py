@@ -30,7 +30,8 @@ UNLABELLED = -1
 class Summary:
     """`runs` has counts over the top positions: `shown`, the actions, `shown:TONE` and `saved:TONE`.
 
-    Its `at:` columns hold a bit for each of those positions. The arrays cover every row of the batch.
+    Its `at:` columns add up a bit for each of those positions, so a list that repeats a position has fewer bits
+    than rows. The arrays cover every row of the batch.
     """
 
     runs: pl.DataFrame
@@ -71,9 +72,10 @@ def _heads(batch: pl.DataFrame) -> pl.DataFrame:
     user = values.ids(batch, "user_id")
     variant = values.relabelled(batch["variant"], without_missing)
     period = _periods(batch)
+    identity = pl.DataFrame([user, values.ids(batch, "request_id"), variant, period]).hash_rows()
     return pl.DataFrame(
         {
-            "key": pl.DataFrame([user, values.ids(batch, "request_id"), variant, period]).hash_rows(),
+            "key": fingerprints(identity),
             "user": fingerprints(user),
             "variant": variant,
             "period": period,
@@ -136,13 +138,13 @@ def _sum_runs(
                 continue
             bit = 1 << (position[row] - 1)
             counts[0, run] += 1
-            bits[0, run] |= bit
+            bits[0, run] += bit
             for action in range(len(done)):
                 counts[1 + action, run] += done[action, row]
             counts[first_tone + tone[row], run] += tone[row] != UNLABELLED
             if done[0, row]:
-                bits[1, run] |= bit
+                bits[1, run] += bit
                 if tone[row] != UNLABELLED:
                     counts[first_tone + tones + tone[row], run] += 1
-                    bits[2 + tone[row], run] |= bit
+                    bits[2 + tone[row], run] += bit
     return counts, bits

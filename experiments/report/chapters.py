@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from matplotlib.figure import Figure
 
 from experiments.drawing import styled, svg
-from experiments.outcomes import PER_LIST, TABLE_1, effect_label
+from experiments.outcomes import TABLE_1, effect_label
 from experiments.report import plots
 from experiments.study import Result
 
@@ -48,21 +48,16 @@ def _effects(report: Result) -> Drawn:
         plots.forest(report, {"": report["effects"]}, _outcome),
     )
     if guardrails := report["non_inferiority"]:
-        yield (
-            "Guardrails",
-            "A guardrail holds when its whole interval is right of the dashed line, the fall allowed."
-            + " Estimates allow for each user's earlier behaviour."
-            * any(row["variance_reduced"] for row in guardrails),
-            plots.forest(report, {"": guardrails}, _outcome, guardrails[0]["margin"]),
-        )
+        caption = "A guardrail holds when its whole interval is right of the dashed line, the fall allowed."
+        if any(row["variance_reduced"] for row in guardrails):
+            caption += " Estimates allow for each user's earlier behaviour."
+        yield "Guardrails", caption, plots.forest(report, {"": guardrails}, _outcome, guardrails[0]["margin"])
     if report["by_position"]:
         yield (
             "Effect at each position",
             "Saves per impression against control. "
             "A gain at every position does not come from moving items up the list.",
-            plots.series(
-                report, plots.by_outcome(report["by_position"]["each"], PER_LIST), "position", "Position"
-            ),
+            plots.series(report, report["by_position"]["each"], "position", "Position"),
         )
 
 
@@ -89,9 +84,8 @@ def _groups(report: Result) -> Drawn:
     def forest(keys: tuple[str, ...], outcomes: tuple[str, ...]) -> Figure | None:
         rows = [row for key in keys if report[key] for row in report[key]["effects"]]
         shown = list(dict.fromkeys(map(_group, rows)))[:MAX_PLOTTED_GROUPS]
-        return plots.forest(
-            report, plots.by_outcome([row for row in rows if _group(row) in shown], outcomes), _group
-        )
+        columns = plots.by_outcome([row for row in rows if _group(row) in shown], outcomes)
+        return plots.forest(report, columns, _group)
 
     yield (
         "By earlier preference",
@@ -121,16 +115,12 @@ def _timeline(report: Result) -> Drawn:
     yield (
         "By week",
         "Saves per list against control. An effect that shrinks may be novelty.",
-        plots.series(
-            report, plots.by_outcome(report["by_week"] or [], PER_LIST), "week", "Week of the experiment"
-        ),
+        plots.series(report, report["by_week"] or [], "week", "Week of the experiment"),
     )
     yield (
         "By days since a user's first list",
         "The same, by how long each user has been in the experiment.",
-        plots.series(
-            report, plots.by_outcome(report["by_days_since_trigger"] or [], PER_LIST), "days", "Days"
-        ),
+        plots.series(report, report["by_days_since_trigger"] or [], "days", "Days"),
     )
     if report["persistence"]:
         yield (

@@ -10,12 +10,14 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from experiments.drawing import INK, as_percent, colour, draw_lorenz, panels
-from experiments.outcomes import OUTCOMES, effect_label
+from experiments.outcomes import OUTCOMES, PER_LIST, effect_label
 from experiments.study import Result
 from experiments.verdict import percent
 
 TONE_RAMP = LinearSegmentedColormap.from_list("tones", ["#f2dcc4", "#d3a273", "#96603a", "#432818"])
+UNORDERED_RAMP = LinearSegmentedColormap.from_list("groups", ["#d5e6f5", "#123f66"])
 LABEL_LENGTH = 36
+GROUP_WIDTH = 0.72  # of the arms' marks at one place on an axis
 
 
 def short(label: str, length: int = LABEL_LENGTH) -> str:
@@ -45,12 +47,7 @@ def forest(
             own = [row for row in rows if row["variant"] == variant]
             places = [labels.index(label(row)) + _dodge(index, len(variants)) for row in own]
             placed += [(at, row, colour(index + 1)) for at, row in zip(places, own, strict=True)]
-            panel.hlines(
-                places,
-                *_ends(own),
-                colors=colour(index + 1),
-                linewidth=2,
-            )
+            panel.hlines(places, *_ends(own), colors=colour(index + 1), linewidth=2)
             panel.plot([row["change"] for row in own], places, "o", color=colour(index + 1), markersize=5.5)
         panel.axvline(0, color=INK, linewidth=0.8)
         if margin:
@@ -73,8 +70,9 @@ def by_outcome(rows: list[Result], outcomes: tuple[str, ...]) -> dict[str, list[
     }
 
 
-def series(report: Result, columns: dict[str, list[Result]], step: str, title: str) -> Figure | None:
-    if not columns:
+def series(report: Result, estimates: list[Result], step: str, title: str) -> Figure | None:
+    """Saves and deeper-tone saves along `step`."""
+    if not (columns := by_outcome(estimates, PER_LIST)):
         return None
     figure, axes = panels(len(columns), 3)
     for panel, (name, rows) in zip(axes, columns.items(), strict=True):
@@ -83,12 +81,7 @@ def series(report: Result, columns: dict[str, list[Result]], step: str, title: s
             own = [row for row in rows if row["variant"] == variant]
             places = [row[step] + _dodge(index, len(report["variants"])) / 2 for row in own]
             placed += [(at, row, colour(index + 1)) for at, row in zip(places, own, strict=True)]
-            panel.vlines(
-                places,
-                *_ends(own),
-                colors=colour(index + 1),
-                alpha=0.55,
-            )
+            panel.vlines(places, *_ends(own), colors=colour(index + 1), alpha=0.55)
             panel.plot(places, [row["change"] for row in own], "o", color=colour(index + 1), markersize=4)
         panel.axhline(0, color=INK, linewidth=0.8)
         panel.set(title=name, xlabel=title)
@@ -101,26 +94,15 @@ def series(report: Result, columns: dict[str, list[Result]], step: str, title: s
 
 def exposure(report: Result) -> Figure:
     figure, (listed, shares, entropy) = panels(3, 3.3)
-    arms = report["exposure"]["arms"]
+    arms, edges = report["exposure"]["arms"], report["exposure"]["entropy_edges"]
     for index, (arm, seen) in enumerate(arms.items()):
-        for panel, heights in (
-            (listed, seen["tones_in_list"]),
-            (shares, list(report["arms"][arm]["tone_shares"].values())),
-        ):
-            panel.bar(
-                np.arange(len(heights)) + _dodge(index, len(arms)),
-                heights,
-                0.72 / len(arms),
-                color=colour(index),
-            )
-        entropy.stairs(
-            seen["entropy_histogram"], report["exposure"]["entropy_edges"], color=colour(index), linewidth=1.8
-        )
-    listed.set(
-        title=f"Lists, by tones in their top {report['k']}",
-        xlabel="Tones",
-        xticks=range(len(report["tones"]) + 1),
-    )
+        tone_shares = list(report["arms"][arm]["tone_shares"].values())
+        for panel, heights in ((listed, seen["tones_in_list"]), (shares, tone_shares)):
+            places = np.arange(len(heights)) + _dodge(index, len(arms))
+            panel.bar(places, heights, GROUP_WIDTH / len(arms), color=colour(index))
+        entropy.stairs(seen["entropy_histogram"], edges, color=colour(index), linewidth=1.8)
+    listed.set_title(f"Lists, by tones in their top {report['k']}")
+    listed.set(xlabel="Tones", xticks=range(len(report["tones"]) + 1))
     shares.set_title("Labelled impressions, by tone")
     _tone_ticks(shares, report["tones"])
     entropy.set(title="Users, by entropy of exposure", xlabel="Bits")
@@ -147,28 +129,20 @@ def focal_tones(report: Result) -> Figure | None:
                 range(len(focal)), widths, 0.74, left, color=shade, edgecolor="white", linewidth=0.6
             )
             labels = [f"{width:.0%}" if width > 0.033 * len(arms) else "" for width in widths]
-            panel.bar_label(
-                bars,
-                labels,
-                label_type="center",
-                size=8.5,
-                color="white" if sum(to_rgb(shade)) < 1.6 else "#2a1a10",
-            )
+            ink = "white" if sum(to_rgb(shade)) < 1.6 else "#2a1a10"
+            panel.bar_label(bars, labels, label_type="center", size=8.5, color=ink)
             left += widths
         panel.set(title=short(arm, max(7, 60 // len(arms))), xlim=(0, 1), xticks=[])
         panel.spines[["left", "bottom"]].set_visible(False)
-    axes[0].set_yticks(
-        range(len(focal)), [f"Focal item: {short(tone, 20).replace('_', ' ')}" for tone in focal]
-    )
+    labels = [f"Focal item: {short(tone, 20).replace('_', ' ')}" for tone in focal]
+    axes[0].set_yticks(range(len(focal)), labels)
     axes[0].invert_yaxis()
     return figure
 
 
 def tone_colours(report: Result) -> list[str]:
     """Skin-like shades only where the groups' order is known."""
-    ramp = (
-        TONE_RAMP if report["deeper_tones"] else LinearSegmentedColormap.from_list("", ["#d5e6f5", "#123f66"])
-    )
+    ramp = TONE_RAMP if report["deeper_tones"] else UNORDERED_RAMP
     return [to_hex(shade) for shade in ramp(np.linspace(0, 1, len(report["tones"])))]
 
 
@@ -236,7 +210,7 @@ def _clip(panel: Axes, placed: list[tuple[float, Result, str]], upright: bool = 
 
 
 def _dodge(index: int, count: int) -> float:
-    return (index - (count - 1) / 2) * 0.72 / count
+    return (index - (count - 1) / 2) * GROUP_WIDTH / count
 
 
 def _tone_ticks(panel: Axes, tones: list[str]) -> None:

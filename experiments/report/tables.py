@@ -64,9 +64,8 @@ class Table:
 def number(value: float | None) -> str:
     if value is None:
         return NONE
-    return (
-        f"{value:,.1f}" if abs(value) >= 1000 else f"{value:#.4g}" if abs(value) >= 1 else f"{value:.4f}"
-    ).replace("-", "−")
+    style = ",.1f" if abs(value) >= 1000 else "#.4g" if abs(value) >= 1 else ".4f"
+    return format(value, style).replace("-", "−")
 
 
 def share(value: float | None) -> str:
@@ -100,13 +99,17 @@ def tables(report: Result) -> Iterator[Table]:
             yield _estimates(title, section if isinstance(section, list) else section["effects"])
     if report["segments"]:
         yield _segment_profile(report["segments"]["profile"])
+    yield _group_tests(report)
+
+
+def _group_tests(report: Result) -> Table:
     tests = {
         (test["variant"], test["outcome"], test["split"]): test
         for key in reversed(SPLITS)
         if report[key]
         for test in report[key]["tests"]
     }
-    yield Table(
+    return Table(
         "Do the groups differ?",
         ["Variant", "Outcome", "Split", "p", "p, corrected"],
         [
@@ -145,17 +148,8 @@ def _estimates(
 
 
 def _arms(report: Result) -> Table:
-    headers = [
-        "Arm",
-        "Users",
-        "Lists",
-        "Impressions",
-        "Saves",
-        f"Div@{report['k']}",
-        "Items shown",
-        "Gini",
-        "Gini of saves",
-    ]
+    counts = ["Users", "Lists", "Impressions", "Saves"]
+    headers = ["Arm", *counts, f"Div@{report['k']}", "Items shown", "Gini", "Gini of saves"]
     rows = [
         [
             name,
@@ -186,9 +180,8 @@ def _power(title: str, rows: list[Result]) -> Table:
 def _balance(title: str, balance: Result) -> Iterator[Table]:
     yield _estimates(title, balance["measures"])
     rows = [[row["trait"], p_value(row["p"]), p_value(row.get("p_adjusted"))] for row in balance["traits"]]
-    yield Table(
-        "Balance of traits", ["Trait", "p", "p, corrected"], rows, note="Chi-squared tests across all arms."
-    )
+    note = "Chi-squared tests across all arms."
+    yield Table("Balance of traits", ["Trait", "p", "p, corrected"], rows, note=note)
 
 
 def _segment_profile(profile: list[Result]) -> Table:
@@ -196,8 +189,5 @@ def _segment_profile(profile: list[Result]) -> Table:
         [row["group"], f"{row['users']:,}", number(row["exposure_entropy"]), share(row["save_rate"])]
         for row in profile
     ]
-    return Table(
-        "The segments before the experiment",
-        ["Segment", "Users", "Exposure entropy", "Saves per impression"],
-        rows,
-    )
+    headers = ["Segment", "Users", "Exposure entropy", "Saves per impression"]
+    return Table("The segments before the experiment", headers, rows)

@@ -3,8 +3,8 @@
 import numpy as np
 import polars as pl
 from scipy.stats import chi2_contingency, chisquare
-from statsmodels.stats.multitest import multipletests
 
+from experiments.regression import adjust_for_many
 from experiments.study import LeftOut, Result, Study
 
 SRM_LEVEL = 0.001
@@ -21,23 +21,20 @@ EARLIER_MEASURES = (
 
 
 def sample_ratio(study: Study) -> Result:
-    users = {arm: int((study.users["variant"] == arm).sum()) for arm in study.weights}
+    users = {arm: study.users_in(arm) for arm in study.weights}
     total = sum(users.values())
     expected = {arm: share * total for arm, share in study.weights.items()}
-    p = (
-        float(chisquare(list(users.values()), list(expected.values())).pvalue)
-        if total and study.variants
-        else None
-    )
+    p = None
+    if total and study.variants:
+        p = float(chisquare(list(users.values()), list(expected.values())).pvalue)
     empty = [arm for arm, count in users.items() if not count]
     if empty:
         problem = f"no user is in {' or '.join(empty)}"
     elif p is None:
         problem = f"the log has only the arm {study.control}"
     elif p < SRM_LEVEL:
-        problem = "; ".join(
-            f"{arm} has {users[arm]:,} users, not about {expected[arm]:,.0f}" for arm in users
-        )
+        sizes = (f"{arm} has {users[arm]:,} users, not about {expected[arm]:,.0f}" for arm in users)
+        problem = "; ".join(sizes)
     else:
         problem = None
     return {
@@ -50,14 +47,15 @@ def sample_ratio(study: Study) -> Result:
     }
 
 
+def lists_with_a_repeated_position(study: Study) -> int:
+    return int((study.during["at:shown"].bitwise_count_ones() != study.during["shown"]).sum())
+
+
 def integrity(study: Study) -> Result:
-    lists = study.during
     unassigned = study.log.lists.select((pl.col("variant").is_null() & (pl.col("period") != "after")).sum())
     return {
         "users_in_two_arms": study.in_two_arms,
-        "lists_with_a_repeated_position": int(
-            (lists["at:shown"].bitwise_count_ones() != lists["shown"]).sum()
-        ),
+        "lists_with_a_repeated_position": lists_with_a_repeated_position(study),
         "lists_with_no_variant": unassigned.item(),
     }
 
@@ -78,8 +76,7 @@ def balance(study: Study) -> Result:
     tests = [test for test in measures + traits if test["p"] is not None]
     if not tests:
         raise LeftOut("too few users have a history or traits")
-    for test, p in zip(tests, multipletests([test["p"] for test in tests], method="holm")[1], strict=True):
-        test["p_adjusted"] = float(p)
+    adjust_for_many(tests)
     uneven = [test.get("measure") or test["trait"] for test in tests if test["p_adjusted"] < BALANCE_LEVEL]
     return {"ok": not uneven, "uneven": list(dict.fromkeys(uneven)), "measures": measures, "traits": traits}
 

@@ -10,6 +10,7 @@ from experiments.regression import Z_95
 from experiments.study import LeftOut, Result, Study
 
 GUARDRAILS = ("saves", "purchases", "revenue")
+DECISIVE = tuple(dict.fromkeys(TABLE_1 + GUARDRAILS))
 DETECTABLE = Z_95 + float(norm.ppf(0.8))  # standard errors, for 80% power at the 5% level
 
 
@@ -17,7 +18,7 @@ def variance_reduction(study: Study) -> list[Result]:
     """CUPED as a regression: each outcome on the arm, its own earlier value, and having no history."""
     study.require_history()
     results = []
-    for name in study.available(list(dict.fromkeys(TABLE_1 + GUARDRAILS))):
+    for name in study.available(DECISIVE):
         earlier = pl.col(f"before:{name}")
         users = study.users.with_columns(earlier=earlier.fill_null(0), no_history=earlier.is_null())
         reduced = study.compare(users, name, "ols", controls=["earlier", "no_history"])
@@ -43,7 +44,7 @@ def non_inferiority(study: Study, margin: float, reduced: list[Result]) -> list[
 def power(study: Study, margin: float, reduced: list[Result]) -> list[Result]:
     """The smallest relative change that this sample would find four times in five."""
     results = []
-    for name in study.available(list(dict.fromkeys(TABLE_1 + GUARDRAILS))):
+    for name in study.available(DECISIVE):
         for row in _best_estimates(study, name, reduced):
             if row["change"] is not None:
                 smallest = DETECTABLE * row["se"] / row["control_mean"]

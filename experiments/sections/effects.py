@@ -38,14 +38,11 @@ def adjusted(study: Study) -> Result:
     users, controls = with_controls(study)
     if not controls:
         raise LeftOut("it needs a users file, or rows from before the experiment (period = before)")
-    return {
-        "controls": [
-            name.removeprefix("trait:").replace("before:activity", "earlier activity") for name in controls
-        ],
-        "effects": [
-            row for name in study.available(TABLE_1) for row in study.compare(users, name, controls=controls)
-        ],
-    }
+    names = [name.removeprefix("trait:").replace("before:activity", "earlier activity") for name in controls]
+    effects = [
+        row for name in study.available(TABLE_1) for row in study.compare(users, name, controls=controls)
+    ]
+    return {"controls": names, "effects": effects}
 
 
 def with_controls(study: Study) -> tuple[pl.DataFrame, list[str]]:

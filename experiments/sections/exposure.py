@@ -10,6 +10,13 @@ from experiments.study import LeftOut, Result, Study
 from ranking.metrics import div_at_k, gini, lorenz, shares
 
 ENTROPY_BINS = 20
+# Did the treatment do what it was meant to? The lower half of Table C1.
+COUNTED_PER = {
+    "complete": "queries",
+    "tones_listed": "queries",
+    "deeper_shown": "shown",
+    "exposure_entropy": None,
+}
 
 
 def arms(study: Study) -> Result:
@@ -19,7 +26,7 @@ def arms(study: Study) -> Result:
         tone_counts = _tone_counts(study, lists)
         impressions, saves = _item_counts(study, arm)
         summary[arm] = {
-            "users": int((study.users["variant"] == arm).sum()),
+            "users": study.users_in(arm),
             "queries": len(lists),
             "impressions": int(impressions.sum()),
             "saves": int(saves.sum()),
@@ -33,16 +40,11 @@ def arms(study: Study) -> Result:
 
 
 def lorenz_curves(study: Study) -> Result:
-    return {
-        arm: dict(
-            zip(
-                ("impressions", "saves"),
-                [lorenz(row).tolist() for row in _item_counts(study, arm)],
-                strict=True,
-            )
-        )
-        for arm in study.weights
-    }
+    curves = {}
+    for arm in study.weights:
+        impressions, saves = _item_counts(study, arm)
+        curves[arm] = {"impressions": lorenz(impressions).tolist(), "saves": lorenz(saves).tolist()}
+    return curves
 
 
 def exposure(study: Study) -> Result:
@@ -59,16 +61,9 @@ def exposure(study: Study) -> Result:
             "by_focal_tone": _by_focal_tone(study, lists),
             "entropy_histogram": shares(np.histogram(entropy.clip(0, edges[-1]), edges)[0]).tolist(),
         }
-    # Did the treatment do what it was meant to? The lower half of Table C1.
-    per = {
-        "complete": "queries",
-        "tones_listed": "queries",
-        "deeper_shown": "shown",
-        "exposure_entropy": None,
-    }
-    tests = [
-        row for name in study.available(list(per)) for row in study.compare(study.users, name, size=per[name])
-    ]
+    tests = []
+    for name in study.available(list(COUNTED_PER)):
+        tests += study.compare(study.users, name, size=COUNTED_PER[name])
     return {"entropy_edges": edges.tolist(), "arms": by_arm, "effects": tests}
 
 

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from experiments.outcomes import PER_LIST
 from experiments.reading.summary import TOP
-from experiments.sections.checks import integrity
+from experiments.sections.checks import lists_with_a_repeated_position
 from experiments.sections.effects import with_controls
 from experiments.study import LeftOut, Result, Study
 
@@ -41,7 +41,7 @@ def first_query(study: Study) -> list[Result]:
 
 def by_position(study: Study) -> Result:
     """Table E6 (`pooled`) and Figure E4 (`each`), by least squares on the impressions."""
-    if integrity(study)["lists_with_a_repeated_position"]:
+    if lists_with_a_repeated_position(study):
         raise LeftOut(
             "some lists repeat a position; give each list its own request_id, and each item one row"
         )

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 from scipy.stats import chi2
-from statsmodels.stats.multitest import multipletests
 
 from experiments.outcomes import TABLE_1
+from experiments.regression import adjust_for_many
 from experiments.study import LeftOut, Result, Study
 from experiments.traits import pentile
 
@@ -33,9 +33,8 @@ def new_users(study: Study) -> Result:
 def preference(study: Study) -> Result:
     """Figure 5: users in the top pentile of both measures of history, against the rest."""
     both = (pl.col("exposure") == 5) & (pl.col("engagement") == 5)
-    return _splits(
-        study, _with_history(study).with_columns(group=_either(both, *PREFERENCES)), {"preference": "group"}
-    )
+    users = _with_history(study).with_columns(group=_either(both, *PREFERENCES))
+    return _splits(study, users, {"preference": "group"})
 
 
 def quadrants(study: Study) -> Result:
@@ -94,14 +93,9 @@ def _splits(
                 fits = [row for row in rows if row["variant"] == variant and row["se"] is not None]
                 if len(fits) > 1:
                     _add_interactions(fits)
-                    tests.append(
-                        {"variant": variant, "outcome": name, "split": split, "p": _same_effect(fits)}
-                    )
-    if tests:
-        for test, p in zip(
-            tests, multipletests([test["p"] for test in tests], method="holm")[1], strict=True
-        ):
-            test["p_adjusted"] = float(p)
+                    p = _same_effect(fits)
+                    tests.append({"variant": variant, "outcome": name, "split": split, "p": p})
+    adjust_for_many(tests)
     return {"effects": effects, "tests": tests}
 
 

@@ -11,6 +11,7 @@ from experiments.regression import Z_95, Sample, estimate
 from experiments.study import LeftOut, Result, Study
 
 DAY = pl.col("day")
+DRIFT_PER = {"deeper_shown": "shown", "tones_listed": "queries"}  # what may drift, and what it is counted per
 SPILLOVER_LEVEL = 0.01
 SPILLOVER_SHARE = 0.1  # of the gap between the arms; less would hardly change a conclusion
 
@@ -80,9 +81,7 @@ def spillover(study: Study) -> Result:
     The arms share models that learn from everyone's feedback. A leak would move control's lists from where
     they were before the experiment, and further as it runs.
     """
-    measures = {
-        name: per for name, per in (("deeper_shown", "shown"), ("tones_listed", "queries")) if study.has(name)
-    }
+    measures = {name: per for name, per in DRIFT_PER.items() if study.has(name)}
     if not measures:
         raise LeftOut(NO_TONES)
     in_control = pl.col("variant") == study.control
@@ -90,10 +89,8 @@ def spillover(study: Study) -> Result:
     during = study.during.select(*columns, queries=1).filter(in_control)
     contrasts = {}
     if len(study.before):
-        contrasts["during against before"] = (
-            study.before.select(*columns, queries=1).filter(in_control),
-            during,
-        )
+        before = study.before.select(*columns, queries=1).filter(in_control)
+        contrasts["during against before"] = before, during
     if (days := _days(study.during)) > 1:
         late = DAY.min() + timedelta(days=days // 2) <= DAY
         contrasts["second half against first"] = during.filter(~late), during.filter(late)

@@ -2,9 +2,9 @@ import polars as pl
 import pytest
 
 from experiments.analysis import build_report
+from experiments.preparation import prepare
 from experiments.reading.log import reduce_log
-from experiments.study import prepare
-from loadtest.bench.analysis import planted_log, planted_users
+from loadtest.planted import planted_log, planted_users
 from retrieval.reading.formats import ROW
 
 

@@ -32,7 +32,7 @@ def test_urn_gives_the_papers_figures():
 
 def test_exact_chances_match_sampled_paths():
     model = urn.Urn(0.6, 0.7, 20)
-    low = min(urn.outcomes([model], 500)[0].items())
+    low = min(urn.outcomes(model, 500).items())
     assert np.mean(model.paths(4000, 500, seed=0)[:, -1] < 0.48) == pytest.approx(low[1], abs=0.025)
 
 
@@ -40,7 +40,7 @@ def test_exact_chances_match_sampled_paths():
 @given(st.floats(0, 1), st.floats(0, 1), st.floats(0, 1000))
 def test_every_urn_settles_and_mirrors_its_opposite(p, r, s):
     model = urn.Urn(p, r, s)
-    ends, opposite = urn.outcomes([model, urn.Urn(1 - p, r, s)], 50)
+    ends, opposite = urn.outcomes(model, 50), urn.outcomes(urn.Urn(1 - p, r, s), 50)
     assert sum(ends.values()) == pytest.approx(1)
     assert all(model.chance_of_white(share) == pytest.approx(share, abs=1e-6) for share in ends)
     assert urn.expected_gini(ends) == pytest.approx(urn.expected_gini(opposite), abs=1e-4)
@@ -131,5 +131,5 @@ def test_plots(tmp_path, arguments, plots):
 @pytest.mark.parametrize("loyalty", ["0", "2"])
 def test_welfare_is_shown_only_where_it_differs_from_utility(loyalty):
     shown = CliRunner().invoke(app, ["market", "--runs", "3", "--periods", "5", "--loyalty", loyalty]).stdout
-    assert "Paired p   Lowered in" in shown
+    assert "Paired p  Lowered in" in shown
     assert ("Welfare" in shown) == (loyalty != "0")

@@ -8,7 +8,7 @@ import pytest
 
 from experiments.analysis import build_report
 from experiments.sections import checks, decision, effects, segments, timeline
-from loadtest.bench.analysis import CONTROL_MIX, TREATED_MIX, planted_log, planted_users
+from loadtest.planted import CONTROL_MIX, TREATED_MIX, planted_log, planted_users
 
 TREATED = (pl.col("variant") == "treatment") & (pl.col("period") == "during")
 
