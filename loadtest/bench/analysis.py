@@ -1,162 +1,45 @@
 """`evenrank analyze` on a log the size of Kumar et al.'s, against one group-by-user pass over it."""
 
-import json
-import multiprocessing
-import resource
-import time
-from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
-from datetime import datetime
+import sys
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from statistics import median
 from tempfile import TemporaryDirectory
-from typing import Any
 
-import numpy as np
 import polars as pl
-import typer
-from numpy.typing import NDArray
 
-from experiments.analysis import analyze
+from loadtest.bench.processes import ALL_CORES, EVENRANK, cost_of, on_cores
+from loadtest.bench.report import Report
+from loadtest.planted import planted_log, planted_users
 from retrieval.reading.writing import write_table
-from retrieval.tones import FOUR_RANGES
 
-USERS = 640_000
-ITEMS = 500_000
-LISTS_PER_USER = 10
-K = 20
-LISTS_PER_BATCH = 50_000
-START = np.datetime64(datetime(2027, 3, 1), "s")
-# The chance that an item is of each range, light to dark, or unlabelled.
-CONTROL_MIX = (0.40, 0.26, 0.09, 0.03, 0.22)
-TREATED_MIX = (0.31, 0.25, 0.14, 0.08, 0.22)
+USERS, ITEMS, FEWEST = 640_000, 500_000, 100
+GROUP_BY_USER = """
+import sys, polars as pl
+pl.scan_parquet(sys.argv[1]).group_by("user_id").agg(pl.col("save").sum()).collect(engine="streaming")
+"""
 
 
-def planted_log(
-    users: int,
-    seed: int = 0,
-    items: int = 1000,
-    save_lift: float = 1.0,
-    treated_mix: tuple[float, ...] = TREATED_MIX,
-    save_rate: float = 0.04,
-) -> Iterator[pl.DataFrame]:
-    """Random lists with known effects, in time order: four weeks each before, during and after an experiment.
-
-    Activity is long-tailed and users differ in how readily they save, so rows of one user are correlated.
-    """
-    rng = np.random.default_rng(seed)
-    activity = rng.lognormal(size=users)
-    returns = rng.choice(users, users * (LISTS_PER_USER - 1), p=activity / activity.sum())
-    periods = np.concatenate([np.ones(users, int), rng.choice(3, len(returns), p=(0.2, 0.7, 0.1))])
-    seconds = ((periods - 1 + rng.random(len(periods))) * 28 * 86_400).astype(int)
-    visitors = np.concatenate([np.arange(users), returns])
-    arms, keenness = rng.integers(2, size=users), save_rate * rng.gamma(2, 0.5, users)
-
-    def item_ids(tones: NDArray[np.int64]) -> pl.Series:
-        number = (items // 5 * rng.random(tones.shape) ** 2).astype(int) * 5 + tones
-        return "item-" + pl.Series(number.ravel()).cast(pl.String)
-
-    for lists in np.array_split(np.argsort(seconds), -(-len(seconds) // LISTS_PER_BATCH)):
-        user, period, count = visitors[lists], periods[lists], len(lists)
-        treated = ((arms[user] == 1) & (period == 1)) | (period == 2)
-        mix = np.cumsum([CONTROL_MIX, treated_mix], axis=1)[treated.astype(int), None, :-1]
-        tone = (rng.random((count, K, 1)) > mix).sum(axis=2)
-        chance = np.outer(keenness[user] * np.where(treated, save_lift, 1), np.linspace(1.5, 0.5, K)).ravel()
-        draw = rng.random(count * K)
-        heads = pl.DataFrame(
-            {
-                "user_id": _user_ids(user),
-                "variant": pl.Series(["control", "treatment"]).gather(arms[user]),
-                "request_id": pl.Series(rng.integers(2**62, size=count)).cast(pl.String),
-                "ts": (START + seconds[lists]).astype("datetime64[us]"),
-                "focal_id": item_ids(rng.integers(5, size=count)),
-                "period": pl.Series(["before", "during", "after"]).gather(period),
-            }
-        )
-        yield heads[np.repeat(np.arange(count), K)].with_columns(
-            position=np.tile(np.arange(1, K + 1, dtype=np.int16), count),
-            item_id=item_ids(tone),
-            skin_tone=pl.Series([*FOUR_RANGES, None]).gather(tone.ravel()),
-            save=(draw < chance).astype(np.int8),
-            click=(draw < 2 * chance).astype(np.int8),
-            hide=(draw > 0.997).astype(np.int8),
-            purchase=(draw < chance / 10).astype(np.int8),
-            value=(draw < chance / 10) * rng.lognormal(3, 0.5, count * K).round(2),
-        )
+def run(scale: float, report: Report) -> None:
+    with TemporaryDirectory(prefix="evenrank-bench-") as name:
+        log, users, out = (Path(name, part) for part in ("log.parquet", "users.parquet", "report"))
+        for size in (0, scale):  # the smallest first, so that the timed run finds its kernels compiled
+            people, items = (max(FEWEST, round(count * size)) for count in (USERS, ITEMS))
+            planted_users(people).write_parquet(users)
+            with on_cores(ALL_CORES):
+                rows = write_table(log, _a_step_ahead(planted_log(people, items=items)))
+            analysis = cost_of(EVENRANK, "analyze", log, "--users", users, "--out", out, "--simulated")
+        one_pass = median(cost_of(sys.executable, "-c", GROUP_BY_USER, log).seconds for _ in range(3))
+    measure = f"{rows:,} rows of {people:,} users, beside one group-by-user pass, seconds"
+    report.ratio(measure, analysis.seconds, one_pass, at_most=20)
+    report.value("Peak memory, GB", analysis.peak_mb / 1000, at_most=8)
 
 
-def planted_users(users: int, seed: int = 0) -> pl.DataFrame:
-    rng = np.random.default_rng(seed)
-    return pl.DataFrame(
-        {
-            "user_id": _user_ids(np.arange(users)),
-            "country": rng.choice(["US", "GB", "CA", "AU"], users, p=(0.7, 0.15, 0.1, 0.05)),
-            "gender": rng.choice(["female", "male", "unspecified"], users, p=(0.75, 0.2, 0.05)),
-            "tenure_days": rng.integers(2000, size=users),
-            "new_user": (rng.random(users) < 0.04).astype(np.int8),
-        }
-    )
-
-
-def _user_ids(numbers: NDArray[np.int64]) -> pl.Series:
-    return "user-" + pl.Series(numbers).cast(pl.String)
-
-
-def _group_by_user(folder: Path) -> None:
-    pl.scan_parquet(folder / "log.parquet").group_by("user_id").agg(pl.col("save").sum()).collect(
-        engine="streaming"
-    )
-
-
-def _analyze(folder: Path) -> None:
-    analyze(folder / "log.parquet", folder / "report", folder / "users.parquet", simulated=True)
-
-
-def _timed(job: Callable[[Path], None], folder: Path) -> dict[str, float]:
-    started, cpu_started = time.perf_counter(), time.process_time()
-    job(folder)
-    return {
-        "seconds": time.perf_counter() - started,
-        "cpu_seconds": time.process_time() - cpu_started,
-        "peak_gb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9,
-    }
-
-
-def _measure(job: Callable[[Path], None], folder: Path) -> dict[str, float]:
-    """In a fresh process, so that the peak memory is the job's own."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(_timed, job, folder).result()
-
-
-def _write_inputs(folder: Path, users: int, items: int) -> int:
-    planted_users(users).write_parquet(folder / "users.parquet")
-    return write_table(folder / "log.parquet", planted_log(users, items=items))
-
-
-def run(scale: float = 1.0) -> dict[str, Any]:
-    users, items = max(int(USERS * scale), 100), max(int(ITEMS * scale), 100)
-    with TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        # A tiny run first, so that the timed one finds its kernels compiled.
-        _write_inputs(folder, 100, 100)
-        _measure(_analyze, folder)
-        rows = _write_inputs(folder, users, items)
-        passes = [_measure(_group_by_user, folder) for _ in range(3)]
-        analysis = _measure(_analyze, folder)
-    one_pass = sorted(passes, key=lambda result: result["seconds"])[1]
-    return {
-        "users": users,
-        "rows": rows,
-        "group_by_user": one_pass,
-        "analysis": analysis,
-        "ratio": analysis["seconds"] / one_pass["seconds"],
-        "cpu_ratio": analysis["cpu_seconds"] / one_pass["cpu_seconds"],
-    }
-
-
-def main(scale: float = 1.0) -> None:
-    """Print the times and peak memory as JSON. A scale of 1 is 640,000 users and 128 million rows."""
-    print(json.dumps(run(scale), indent=2))
-
-
-if __name__ == "__main__":
-    typer.run(main)
+def _a_step_ahead(frames: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """Makes the next frame while this one is written."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(lambda: next(frames, None))
+        while (frame := coming.result()) is not None:
+            coming = pool.submit(lambda: next(frames, None))
+            yield frame
