@@ -72,7 +72,7 @@ def _serial_dates(text: pl.Series) -> pl.Series:
 def _serial_times(text: pl.Series) -> pl.Series:
     days = _where(text, f"{SERIAL_DAY}([.,][0-9]+)?").str.replace(",", ".").cast(pl.Float64)
     seconds = (days * 86_400).round().cast(pl.Int64)
-    return pl.select(pl.lit(SERIAL_START) + pl.duration(seconds=seconds)).to_series()
+    return pl.select(pl.lit(SERIAL_START) + pl.duration(seconds=pl.lit(seconds))).to_series()
 
 
 def _lists(text: pl.Series, element: str, dtype: type[pl.DataType]) -> pl.Series:

@@ -2,6 +2,7 @@
 
 import csv
 from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -17,7 +18,6 @@ from retrieval.reading.formats import BATCH_BYTES, ROW, BadRowHandler, header_ke
 
 SEPARATORS = ",\t;|"
 SAMPLE_LINES = 60
-SAMPLE_LINE_LENGTH = 100_000  # under the csv module's limit for a cell
 
 
 @dataclass(frozen=True)
@@ -103,22 +103,27 @@ def _without_empty_rows(frame: pl.DataFrame) -> pl.DataFrame:
 
 
 def _find_header(lines: list[str], known: set[str]) -> Header | None:
-    """The line with most known names; failing that, the first that is as wide as the rows below it."""
+    """The row with most known names; failing that, the first that is as wide as the rows below it."""
     best: tuple[tuple[int, bool, int, int], Header] | None = None
     for separator in SEPARATORS:
-        rows = [_cells(line, separator) for line in lines]
-        for at, cells in enumerate(rows):
+        rows = _rows(lines, separator)
+        for line, cells in rows.items():
             names = [cell for cell in cells if cell.strip()]
             if not names:
                 continue
-            widths = [len(row) for row in rows[at + 1 :] if any(row)] or [0]
-            spans_table = len(cells) >= mode(widths) > 1 and len(names) > max(1, mode(widths) // 2)
-            rank = (len(known.intersection(map(header_key, names[:500]))), spans_table, -at, len(names))
+            width = mode([len(row) for below, row in rows.items() if below > line and any(row)] or [0])
+            spans_table = len(cells) >= width > 1 and len(names) > max(1, width // 2)
+            rank = (len(known.intersection(map(header_key, names[:500]))), spans_table, -line, len(names))
             if best is None or rank > best[0]:
-                best = rank, Header(separator, at, cells)
+                best = rank, Header(separator, line, cells)
     return best[1] if best else None
 
 
-def _cells(line: str, separator: str) -> list[str]:
-    start = line[:SAMPLE_LINE_LENGTH].rstrip("\n")
-    return next(csv.reader([start], delimiter=separator, skipinitialspace=True))
+def _rows(lines: list[str], separator: str) -> dict[int, list[str]]:
+    """Each row's cells, by the line that it starts on: a quoted cell can run over several."""
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    rows, line = {}, 0
+    with suppress(csv.Error):  # a cell over the module's limit; the rows above it will do
+        for cells in reader:
+            rows[line], line = cells, reader.line_num
+    return rows

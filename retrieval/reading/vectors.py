@@ -66,8 +66,9 @@ class VectorReader:
         for column in numbers:
             for at in column.is_null().arg_true() if column.has_nulls() else ():
                 if at not in problems:
-                    cell = str(frame[column.name][at] or "")[:40]
-                    problems[at] = f"the vector has {cell!r} in {column.name!r}, which is not a number"
+                    cell = frame[column.name][at]
+                    found = "nothing" if cell is None else repr(cell[:40])
+                    problems[at] = f"the vector has {found} in {column.name!r}, where a number is needed"
         return raw, problems
 
     def _from_lists(self, column: pl.Series) -> tuple[NDArray[Any], Problems]:

@@ -42,6 +42,16 @@ def test_known_headers_tell_the_header_from_a_wide_title(tmp_path):
     assert rows_of(tmp_path / "t.csv", ["user"]) == CLEAN
 
 
+def test_a_line_inside_a_quoted_cell_is_not_taken_for_the_header(tmp_path):
+    (tmp_path / "t.csv").write_text('a,b\n"one\ntwo",x\n1,"y\nz\nw"\n"\nv\n",2\n')
+    assert rows_of(tmp_path / "t.csv")[0] == {"a": "one\ntwo", "b": "x"}
+
+
+def test_a_very_long_cell_does_not_hide_the_header(tmp_path):
+    (tmp_path / "t.csv").write_text(f'Export\nid,vector\n1,"{"0.5, " * 40_000}"\n')
+    assert [row["id"] for row in rows_of(tmp_path / "t.csv", ["id"])] == ["1"]
+
+
 def test_one_column_and_unnamed_columns(tmp_path):
     (tmp_path / "one.csv").write_text("caption\nred dress\nblue coat\n")
     assert rows_of(tmp_path / "one.csv") == [{"caption": "red dress"}, {"caption": "blue coat"}]
