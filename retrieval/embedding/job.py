@@ -35,7 +35,6 @@ class Encoder(Protocol):
 @dataclass
 class EmbedReport:
     model: str
-    source: str
     items: int = 0
     dimensions: int = 0
     computed: int = 0  # fewer than the items where inputs repeat, or an earlier run did some
@@ -51,7 +50,7 @@ def embed_catalog(source: Path, out: Path, options: EmbedOptions) -> EmbedReport
         raise InputError(f"--out {out} is a folder or the source itself; name another file")
     rows = FolderSource(source, options) if source.is_dir() else TableSource(source, options)
     model = options.model or (IMAGE_MODEL if rows.has_pictures else TEXT_MODEL)
-    report = EmbedReport(model, rows.description)
+    report = EmbedReport(model)
     _say(f"Embedding {rows.description} with {model}")
     for note in rows.notes:
         _say(f"Note: {note}")

@@ -90,10 +90,11 @@ class TableSource:
         self._ids = matching(table.headers, ID.names)
         if options.id_column:
             self._ids = [named_column(table.headers, options.id_column, ID.flag)]
-        # Parquet and JSON Lines keep types as they are, so a CSV's prices must become numbers here.
-        codes = {*self._ids, *matching(table.headers, [*TONE.names, *ALWAYS_TEXT, "embedding"])}
-        others = [header for header in table.headers if header not in codes]
-        inference = infer_readings(table.batches(), others if table.is_text else [])
+        # Parquet and JSON Lines keep cells as they are, so a CSV's are read here as `build` would read them.
+        untouched = {*self._ids, *matching(table.headers, ["embedding"])}
+        self._text_cells = [header for header in table.headers if table.is_text and header not in untouched]
+        words = matching(table.headers, [*TONE.names, *ALWAYS_TEXT])
+        inference = infer_readings(table.batches(), [name for name in self._text_cells if name not in words])
         self._readings, self.notes = inference.readings, inference.notes
 
     def batches(self, size: int) -> Iterator[Rows]:
@@ -102,7 +103,7 @@ class TableSource:
             for frame in batch.iter_slices(size):
                 inputs = self._inputs(frame)
                 kept = frame.drop(ROW, *matching(frame.columns, ["embedding"])).with_columns(
-                    read_cells(frame[header], reading) for header, reading in self._readings.items()
+                    read_cells(frame[header], self._readings.get(header)) for header in self._text_cells
                 )
                 if self.has_pictures:
                     # `Image Path` beside our `image_path` would be refused by `build`.

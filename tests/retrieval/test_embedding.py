@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 from contextlib import closing, suppress
+from datetime import date
 from pathlib import Path
 
 import numpy as np
@@ -110,6 +111,19 @@ def test_titles_keep_their_columns_and_types(tmp_path, extension):
     assert nearest(items) == ["8", "10", "007", "7"]
     assert items.attributes[0] == {"title": "red summer dress", "price": 19.99}
     assert (report.skipped, report.dimensions) == (1, 384)
+
+
+def test_a_csvs_cells_are_read_as_build_reads_them(tmp_path):
+    (tmp_path / "t.csv").write_text(
+        "id,title,brand,price,created_at\n007, red dress, Alvolin ,$5,46106\n8,coat,NaN,$6,\n"
+    )
+    source = TableSource(tmp_path / "t.csv", EmbedOptions())
+    (rows,) = source.batches(10)
+    assert rows.frame.rows() == [
+        ("007", "red dress", "Alvolin", "$5", date(2026, 3, 25)),
+        ("8", "coat", None, "$6", None),
+    ]
+    assert [note.split("'")[1] for note in source.notes] == ["price", "created_at"]
 
 
 def test_text_columns_are_joined_and_padding_changes_nothing(tmp_path):
