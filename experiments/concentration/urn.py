@@ -15,7 +15,7 @@ from retrieval.errors import InputError
 Floats = NDArray[np.float64]
 SWEEP_POINTS = 31
 SWEEP_PURCHASES = 1000
-NEGLIGIBLE = 1e-18  # a count of sales this unlikely is not carried forward, and most are
+SETTLED = 1e-10  # once a market is this unlikely to be at the unstable share, none will change sides
 
 
 @dataclass(frozen=True)
@@ -61,24 +61,31 @@ def outcomes(urn: Urn, purchases: int) -> dict[float, float]:
     if len(stable) == 1:
         return {stable[0]: 1.0}
     watershed = next(share for share, is_stable in points.items() if not is_stable)
-    shares = np.arange(1, purchases + 2) / (purchases + 2)
+    chances = _white_sales(float(urn.p), float(urn.r), float(urn.s), purchases, watershed)
+    shares = np.arange(1, len(chances) + 1) / (len(chances) + 1)
     below = np.where(np.isclose(shares, watershed, rtol=0, atol=1e-9), 0.5, shares < watershed)
-    low = float(_final_counts(float(urn.p), float(urn.r), float(urn.s), purchases) @ below)
+    low = float(chances @ below)
     return {stable[0]: low, stable[-1]: 1 - low}
 
 
 @njit(cache=True)
-def _final_counts(p: float, r: float, s: float, purchases: int) -> Floats:
-    """The distribution of white's sales, carried forward one purchase at a time by equation 5."""
+def _white_sales(p: float, r: float, s: float, purchases: int, watershed: float) -> Floats:
+    """Their distribution, carried forward by equation 5 until the last purchase or until the sides are settled."""
     chances = np.zeros(purchases + 1)
     chances[0] = 1
     for sold in range(purchases):
+        at_stake = 0.0
         for white in range(sold, -1, -1):
-            if chances[white] > NEGLIGIBLE:
-                lead = (white + 1) / (sold + 2) - 0.5
-                moving = chances[white] * (p * (1 - r) + r / (1 + np.exp(-s * lead)))
-                chances[white] -= moving
-                chances[white + 1] += moving
+            if chances[white] < SETTLED**2:  # too rare to matter, and slow to compute with
+                continue
+            share = (white + 1) / (sold + 2)
+            if abs(share - watershed) * (sold + 2) <= 1:
+                at_stake += chances[white]
+            moving = chances[white] * (p * (1 - r) + r / (1 + np.exp(-s * (share - 0.5))))
+            chances[white] -= moving
+            chances[white + 1] += moving
+        if at_stake < SETTLED:
+            return chances[: sold + 2]
     return chances
 
 

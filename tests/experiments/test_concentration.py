@@ -36,6 +36,19 @@ def test_exact_chances_match_sampled_paths():
     assert np.mean(model.paths(4000, 500, seed=0)[:, -1] < 0.48) == pytest.approx(low[1], abs=0.025)
 
 
+@pytest.mark.parametrize(
+    "model", [urn.Urn(), urn.Urn(0.95, 0.6, 500), urn.Urn(0.5, 0.9, 5), urn.Urn(1, 1, 1e6)]
+)
+def test_stopping_once_the_sides_are_settled_changes_nothing(model):
+    chances = np.ones(1)
+    for sold in range(3000):
+        moving = chances * model.chance_of_white(np.arange(1, sold + 2) / (sold + 2))
+        chances = np.append(chances - moving, 0) + np.append(0, moving)
+    _, watershed, _ = model.fixed_points()
+    side = np.sign(np.round(watershed - np.arange(1, 3002) / 3002, 9))
+    assert min(urn.outcomes(model, 3000).items())[1] == pytest.approx(chances @ (1 + side) / 2, abs=1e-7)
+
+
 @settings(max_examples=60)
 @given(st.floats(0, 1), st.floats(0, 1), st.floats(0, 1000))
 def test_every_urn_settles_and_mirrors_its_opposite(p, r, s):
