@@ -52,7 +52,12 @@ def _condition(name: str, rule: Any) -> Condition:
 
 
 def _packed(values: Any) -> bytes:
-    return np.array(sorted(value_keys(values)), np.int64).tobytes()
+    """A spreadsheet's TRUE is read as a boolean, so the text has to match that too."""
+    listed = values if isinstance(values, list) else [values]
+    truths = [
+        value.lower() for value in listed if isinstance(value, str) and value.lower() in ("true", "false")
+    ]
+    return np.array(sorted({*value_keys(listed + truths)}), np.int64).tobytes()
 
 
 def strike_out(condition: Condition, attribute: Attribute, rows: Rows, passing: NDArray[np.bool_]) -> None:

@@ -4,11 +4,21 @@ from typing import Annotated, Any, NotRequired
 
 from fastapi import Depends, Request
 from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+from starlette.convertors import PathConvertor, register_url_convertor
 from typing_extensions import TypedDict
 
 from retrieval.errors import InputError, Unavailable, UnknownItem
 from service.http.list_queue import Overloaded
 from service.http.worker import Worker
+from service.queries import Operators
+
+
+class _AnyText(PathConvertor):
+    regex = "(?s:.*)"  # Starlette's own `path` would drop a line break at the end, and so name another id
+
+
+register_url_convertor("text", _AnyText())
 
 
 async def _worker(request: Request) -> Worker:
@@ -34,7 +44,6 @@ class Refusal(Exception):
         self.status, self.detail = status, detail
 
 
-BUSY: Error = {"detail": "the service is past its capacity; try again shortly"}
 EXPECTED = (Refusal, InputError, Unavailable, ValidationError)
 _AS_JSON = {"application/json": {"schema": {"$ref": "#/components/schemas/Error"}}}  # on HTML routes too
 ERRORS: dict[int | str, dict[str, Any]] = {
@@ -58,14 +67,19 @@ def answer_to(error: Exception) -> tuple[int, Error]:
     if isinstance(error, UnknownItem):
         return 404, {"detail": str(error)}
     if isinstance(error, Overloaded):
-        return 503, BUSY
+        return 503, {"detail": "the service is past its capacity; try again shortly"}
     if isinstance(error, Unavailable):
         return 503, {"detail": "the store cannot do this now; nothing is lost by sending it again"}
     if isinstance(error, ValidationError):
         found = error.errors(include_url=False, include_context=False, include_input=False)[:20]
-        return 422, {
-            "detail": [
-                {"loc": ["body", *one["loc"]], "msg": one["msg"], "type": one["type"]} for one in found
-            ]
-        }
-    return 422, {"detail": [{"loc": ["body"], "msg": str(error), "type": "value_error"}]}
+        return 422, {"detail": list(map(_problem, found))}
+    if isinstance(error, InputError):
+        return 422, {"detail": [{"loc": ["body"], "msg": str(error), "type": "value_error"}]}
+    return 500, {"detail": "the service failed; its log has the cause"}
+
+
+def _problem(found: ErrorDetails) -> Problem:
+    message = found["msg"]
+    if found["type"] == "extra_forbidden" and found["loc"][-2:-1] == ("operators",):
+        message = f"No such operator; use {', '.join(Operators.__annotations__)}"
+    return {"loc": ["body", *found["loc"]], "msg": message, "type": found["type"]}

@@ -7,7 +7,7 @@ describes those routes and serves the rest; its own request handling would cost 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from time import perf_counter
-from typing import Any, get_type_hints
+from typing import Any, NamedTuple, get_type_hints
 
 import msgspec
 import structlog
@@ -18,19 +18,26 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from service.http.access import PROBES, Access
 from service.http.answers import EXPECTED, Refusal, answer_to
-from service.http.list_queue import Overloaded
-from service.http.metrics import ROUTES
+from service.http.list_queue import Overloaded, RelatedItems
+from service.http.metrics import ROUTES, route_of
 from service.http.simulation import SIMULATED_TIME, admit_simulated
 from service.http.worker import Worker
 
+LISTS = "/related-items"
 MAX_QUERY_BYTES = 1 << 20
 _JSON = (b"content-type", b"application/json")
 _EXTRA_HEADERS = {401: [(b"www-authenticate", b"Bearer")], 503: [(b"retry-after", b"1")]}
-_ROUTE_NUMBERS = {route[1:]: number for number, route in enumerate(ROUTES)}
+_LISTS_ROUTE = route_of(LISTS)
 _encode = msgspec.json.Encoder().encode
 log = structlog.get_logger()
 
-Handler = tuple[Callable[[bytearray | bytes], Any], Callable[[Any, Worker], Awaitable[Any]], int]
+Headers = dict[bytes, bytes]
+
+
+class _Handler(NamedTuple):
+    parse: Callable[[bytearray | bytes], Any]
+    endpoint: Callable[[Any, Worker], Awaitable[Any]]
+    limit: int  # on the body, in bytes
 
 
 class Gate:
@@ -38,18 +45,14 @@ class Gate:
         self._app, self.worker, self._access = app, worker, Access(worker.settings)
         self._max_wait = worker.settings.max_wait_ms / 1000
         self._turn_started = 0.0
-        self._handlers: dict[tuple[str, str], Handler] = {}
+        self._handlers: dict[tuple[str, str], _Handler] = {}
         limit = int(worker.settings.max_body_mb * 2**20)
         for route in (route for router in routers for route in router.routes if isinstance(route, APIRoute)):
             body = next(iter(get_type_hints(route.endpoint).values()))
             if isinstance(body, type) and issubclass(body, BaseModel):
-                size = min(limit, MAX_QUERY_BYTES) if route.path == "/related-items" else limit
-                for method in route.methods or ():
-                    self._handlers[method, route.path] = (
-                        body.__pydantic_validator__.validate_json,
-                        route.endpoint,
-                        size,
-                    )
+                size = min(limit, MAX_QUERY_BYTES) if route.path == LISTS else limit
+                handler = _Handler(body.__pydantic_validator__.validate_json, route.endpoint, size)
+                self._handlers |= {(method, route.path): handler for method in route.methods or ()}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -59,37 +62,63 @@ class Gate:
         try:
             if self._waited(started) > self._max_wait and path not in PROBES:
                 raise Overloaded
-            headers = dict(scope["headers"])
-            self._access.check(method, path, headers)
-            if SIMULATED_TIME in headers:
-                admit_simulated(self.worker, headers[SIMULATED_TIME])
+            self._admit(method, path, headers := dict(scope["headers"]))
             if handler := self._handlers.get((method, path)):
-                parse, endpoint, limit = handler
-                body = parse(await _read_body(receive, headers, limit))
-                status, content = 200, _encode(await endpoint(body, self.worker))
+                _require_body(headers, handler.limit)
+                body = handler.parse(await _read_body(receive, handler.limit))
+                status, content = 200, _encode(await handler.endpoint(body, self.worker))
             else:
                 status = await self._pass_on(scope, receive, send)
-        except EXPECTED as error:
-            status, answer = answer_to(error)
-            content = _encode(answer)
-            self.worker.metrics.count("requests_shed", isinstance(error, Overloaded))
-        except Exception:
-            log.exception("request_failed", method=method)
-            status, content = 500, _encode({"detail": "the service failed; its log has the cause"})
+        except Exception as error:
+            status, content = self._failure(error)
         if content is not None:
-            sent = [_JSON, (b"content-length", b"%d" % len(content)), *_EXTRA_HEADERS.get(status, ())]
-            await send({"type": "http.response.start", "status": status, "headers": sent})
+            await send(
+                {"type": "http.response.start", "status": status, "headers": headers_of(status, content)}
+            )
             await send({"type": "http.response.body", "body": content})
-        route, seconds = (
-            _ROUTE_NUMBERS.get(path[1:].partition("/")[0], len(ROUTES) - 1),
-            perf_counter() - started,
-        )
+        self._answered(method, route_of(path), status, started)
+        return None
+
+    def take_list_request(self, headers: Headers, body: bytes, send: Callable[[int, bytes], None]) -> None:
+        """The same for a list request that has come whole, with no task of its own."""
+        started, handler = perf_counter(), self._handlers["POST", LISTS]
+
+        def reply(outcome: RelatedItems | Exception) -> None:
+            status, content = (
+                self._failure(outcome) if isinstance(outcome, Exception) else (200, _encode(outcome))
+            )
+            send(status, content)
+            self._answered("POST", _LISTS_ROUTE, status, started)
+
+        if self.worker.lists.full:  # refused unparsed, or refusals would crowd out the answers
+            return reply(Overloaded())
+        try:
+            self._admit("POST", LISTS, headers)
+            _require_body(headers, handler.limit)
+            return self.worker.lists.submit(handler.parse(body), reply)
+        except Exception as error:
+            return reply(error)
+
+    def _admit(self, method: str, path: str, headers: Headers) -> None:
+        self._access.check(method, path, headers)
+        if SIMULATED_TIME in headers:
+            admit_simulated(self.worker, headers[SIMULATED_TIME])
+
+    def _failure(self, error: Exception) -> tuple[int, bytes]:
+        if isinstance(error, Overloaded):
+            self.worker.metrics.count("requests_shed")
+        elif not isinstance(error, EXPECTED):
+            log.error("request_failed", exc_info=error)
+        status, answer = answer_to(error)
+        return status, _encode(answer)
+
+    def _answered(self, method: str, route: int, status: int, started: float) -> None:
+        seconds = perf_counter() - started
         self.worker.metrics.answered(route, status, seconds)
         if self.worker.settings.access_log:  # the route and not the path, which can hold a user's id
             log.info(
                 "request", method=method, route=ROUTES[route], status=status, ms=round(seconds * 1000, 3)
             )
-        return None
 
     def _waited(self, now: float) -> float:
         """How long this request stood behind others: those that are ready run in one turn of the event loop."""
@@ -110,16 +139,27 @@ class Gate:
         return status
 
 
-async def _read_body(receive: Receive, headers: dict[bytes, bytes], limit: int) -> bytes:
+def headers_of(status: int, content: bytes) -> list[tuple[bytes, bytes]]:
+    return [_JSON, (b"content-length", b"%d" % len(content)), *_EXTRA_HEADERS.get(status, ())]
+
+
+def _require_body(headers: Headers, limit: int) -> None:
     # A page on another site cannot send this type without asking first, and it is never told yes.
     if headers.get(b"content-type", b"").partition(b";")[0].strip().lower() != b"application/json":
         raise Refusal(415, "send the body with `Content-Type: application/json`")
-    parts, size = [], 0
-    declared = int(headers.get(b"content-length", 0))
-    while declared <= limit and size <= limit:
+    _require_size(int(headers.get(b"content-length", 0)), limit)
+
+
+def _require_size(size: int, limit: int) -> None:
+    if size > limit:
+        raise Refusal(413, f"the body is larger than {limit:,} bytes; send less at a time")
+
+
+async def _read_body(receive: Receive, limit: int) -> bytearray:
+    body = bytearray()
+    while True:
         message = await receive()
-        parts.append(message.get("body", b""))
-        size += len(parts[-1])
-        if size <= limit and not message.get("more_body"):
-            return b"".join(parts)
-    raise Refusal(413, f"the body is larger than {limit:,} bytes; send less at a time")
+        body += message.get("body", b"")
+        _require_size(len(body), limit)
+        if not message.get("more_body"):
+            return body

@@ -70,7 +70,7 @@ def describe(item: Item, worker: Worker) -> ItemAnswer:
     return {"id": item.id, "skin_tone": tone, "skin_tone_label": item.label, "attributes": item.attributes}
 
 
-@router.get("/items/{id:path}")
+@router.get("/items/{id:text}")
 async def get_item(id: str, worker: CurrentWorker) -> ItemAnswer:
     """`skin_tone_label` is the label as it was given, such as `none` or a number on a scale."""
     item = await worker.using_catalog(worker.engine.retriever.item, id)
@@ -114,7 +114,7 @@ async def patch_items(body: ItemPatches, worker: CurrentWorker) -> Changed:
     return {"changed": len(body.items)}
 
 
-@router.delete("/items/{id:path}")
+@router.delete("/items/{id:text}")
 async def delete_item(id: str, worker: CurrentWorker) -> Changed:
     """Remove an item. Only a later PUT brings it back."""
     await _require([id], worker)

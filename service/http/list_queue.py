@@ -1,9 +1,11 @@
 """Requests for lists that arrive together are served together: one look at the store, then stage by stage."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Coroutine, Sequence
+from dataclasses import dataclass
 from time import perf_counter
-from typing import NamedTuple, NotRequired
+from typing import NotRequired
 
 from typing_extensions import TypedDict
 
@@ -19,7 +21,7 @@ from service.stores.records import NOBODY, UserState
 
 AT_ONCE = 32
 FEWEST_ADMITTED = 128
-SECONDS_AROUND_THE_ENGINE = 0.0002  # HTTP and logging, with room for the refusals made meanwhile
+SECONDS_AROUND_THE_ENGINE = 0.00015  # HTTP and logging, with room for the refusals made meanwhile
 
 
 class Overloaded(Unavailable):
@@ -40,9 +42,15 @@ class RelatedItems(TypedDict):
     missing_tones: NotRequired[dict[str, Reason]]
 
 
-class _Request(NamedTuple):
+Reply = Callable[[RelatedItems | Exception], None]
+
+
+@dataclass(slots=True)
+class _Request:
     query: Query
-    answer: "asyncio.Future[RelatedItems]"
+    reply: Reply
+    user: UserState | None = NOBODY  # None if the store could not say
+    deadline: float = 0.0
 
 
 class ListQueue:
@@ -57,85 +65,101 @@ class ListQueue:
         self._current, self._access, self._recorder = current, access, recorder
         self._max_wait = max_wait_ms / 1000
         self._arrivals: list[_Request] = []
+        self._line: deque[_Request] = deque()  # their users are known
         self._tasks: set[asyncio.Task[None]] = set()
-        self._turn = asyncio.Lock()  # first come, first served
+        self._unanswered = 0
         self._seconds_each = 0.0001
-        self.capacity = FEWEST_ADMITTED * 8  # how many lists can be made within the longest wait
 
-    def answer(self, query: Query) -> "asyncio.Future[RelatedItems]":
-        loop = asyncio.get_running_loop()
+    @property
+    def full(self) -> bool:
+        """Whether one more list could not be made within the longest wait."""
+        wait = self._unanswered * (self._seconds_each + SECONDS_AROUND_THE_ENGINE)
+        return self._unanswered >= FEWEST_ADMITTED and wait > self._max_wait
+
+    def submit(self, query: Query, reply: Reply) -> None:
         if not self._arrivals:
-            self._tasks.add(task := loop.create_task(self._serve_arrivals()))
-            task.add_done_callback(self._tasks.discard)
-        self._arrivals.append(request := _Request(query, loop.create_future()))
-        return request.answer
+            asyncio.get_running_loop().call_soon(self._take_arrivals)
+        self._arrivals.append(_Request(query, reply))
+        self._unanswered += 1
 
-    async def _serve_arrivals(self) -> None:
+    async def answer(self, query: Query) -> RelatedItems:
+        if self.full:
+            raise Overloaded
+        outcomes = asyncio.Queue[RelatedItems | Exception]()
+        self.submit(query, outcomes.put_nowait)
+        if isinstance(outcome := await outcomes.get(), Exception):
+            raise outcome
+        return outcome
+
+    def _take_arrivals(self) -> None:
         requests, self._arrivals = self._arrivals, []
-        try:
-            user_ids = [user_id for request in requests if (user_id := request.query.user_id) is not None]
-            states = await self._access.users(user_ids) if user_ids else []
-            users = dict(zip(user_ids, states, strict=True)) if states else {}
-            deadline = perf_counter() + self._max_wait
-            if self._current()[0].retriever.remote:
-                await asyncio.gather(
-                    *(self._serve_remotely(request, users, deadline) for request in requests)
-                )
-                return
-            async with self._turn:
-                for start in range(0, len(requests), AT_ONCE):
-                    if start:
-                        await asyncio.sleep(0)  # the answers so far go out
-                    engine, now = self._current()
-                    batch = requests[start : start + AT_ONCE]
-                    self._finish(batch, self._slates(engine, now, batch, users, deadline), users, engine)
-        except Exception as error:
-            for request in requests:
-                if not request.answer.done():
-                    request.answer.set_exception(error)
+        user_ids = [user_id for request in requests if (user_id := request.query.user_id) is not None]
+        if self._access.store.remote and user_ids:
+            self._start(self._await_users(requests, user_ids))
+        else:
+            self._line_up(requests, self._access.local_users(user_ids) if user_ids else {})
 
-    async def _serve_remotely(self, request: _Request, users: dict[str, UserState], deadline: float) -> None:
+    async def _await_users(self, requests: list[_Request], user_ids: list[str]) -> None:
+        self._line_up(requests, await self._access.remote_users(user_ids))
+
+    def _line_up(self, requests: list[_Request], users: dict[str, UserState]) -> None:
+        deadline, idle = perf_counter() + self._max_wait, not self._line
+        for request in requests:
+            request.deadline = deadline
+            if request.query.user_id is not None:
+                request.user = users.get(request.query.user_id)
+        self._line += requests
+        if idle:
+            self._serve_line()
+
+    def _serve_line(self) -> None:
+        batch = [self._line.popleft() for _ in range(min(AT_ONCE, len(self._line)))]
+        if self._line:  # other work gets its turn in between
+            asyncio.get_running_loop().call_soon(self._serve_line)
         engine, now = self._current()
-        outcomes = await asyncio.to_thread(self._slates, engine, now, [request], users, deadline)
-        self._finish([request], outcomes, users, engine)
+        if engine.retriever.remote:
+            for request in batch:
+                self._start(self._serve_in_thread(engine, now, [request]))
+        else:
+            self._finish(batch, self._slates(engine, now, batch), engine)
 
-    def _slates(
-        self, engine: Engine, now: float, batch: list[_Request], users: dict[str, UserState], deadline: float
-    ) -> Sequence[Slate | Exception]:
-        if (started := perf_counter()) > deadline:
+    async def _serve_in_thread(self, engine: Engine, now: float, batch: list[_Request]) -> None:
+        self._finish(batch, await asyncio.to_thread(self._slates, engine, now, batch), engine)
+
+    def _start(self, job: Coroutine[None, None, None]) -> None:
+        self._tasks.add(task := asyncio.create_task(job))
+        task.add_done_callback(self._tasks.discard)
+
+    def _slates(self, engine: Engine, now: float, batch: list[_Request]) -> Sequence[Slate | Exception]:
+        if (started := perf_counter()) > batch[-1].deadline:
             return [Overloaded() for _ in batch]
-        queries = [request.query for request in batch]
         try:
             slates = engine.related_to_each(
-                queries, now, [users.get(query.user_id or "", NOBODY) for query in queries]
+                [request.query for request in batch], now, [request.user or NOBODY for request in batch]
             )
-        except Unavailable as error:
+        except Exception as error:
             return [error] * len(batch)
         if not engine.retriever.remote:
             self._seconds_each += (perf_counter() - started - len(batch) * self._seconds_each) / 500
-            seconds = self._seconds_each + SECONDS_AROUND_THE_ENGINE
-            self.capacity = max(FEWEST_ADMITTED, int(self._max_wait / seconds))
         return slates
 
-    def _finish(
-        self,
-        batch: list[_Request],
-        outcomes: Sequence[Slate | Exception],
-        users: dict[str, UserState],
-        engine: Engine,
-    ) -> None:
-        failing = self._access.down or self._recorder.failing
+    def _finish(self, batch: list[_Request], outcomes: Sequence[Slate | Exception], engine: Engine) -> None:
+        """Answers go out before they are recorded."""
+        self._unanswered -= len(batch)
+        failing, served = self._access.down or self._recorder.failing, []
         for request, slate in zip(batch, outcomes, strict=True):
-            if request.answer.done():  # the caller's task was cancelled
-                continue
-            if not isinstance(slate, Slate):
-                request.answer.set_exception(slate)
-                continue
-            user_id = request.query.user_id
-            degraded = failing or slate.candidates.degraded or (user_id is not None and user_id not in users)
-            if not request.query.preview:
-                self._recorder.note(slate, engine.running, degraded)
-            request.answer.set_result(_described(slate, degraded))
+            answer: RelatedItems | Exception
+            try:
+                if isinstance(slate, Exception):
+                    raise slate
+                answer = _described(slate, failing or slate.candidates.degraded or request.user is None)
+                if not request.query.preview:
+                    served.append((slate, answer["degraded"]))
+            except Exception as error:
+                answer = error
+            request.reply(answer)
+        for slate, degraded in served:
+            self._recorder.note(slate, engine.running, degraded)
 
 
 def _described(slate: Slate, degraded: bool) -> RelatedItems:

@@ -45,6 +45,12 @@ LAYOUT = np.dtype(
 Table = NDArray[np.float64]
 
 
+def route_of(path: str) -> int:
+    """Its place in ROUTES."""
+    first = "/" + path[1:].partition("/")[0]
+    return ROUTES.index(first if first in ROUTES else "other")
+
+
 class Metrics:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -73,11 +79,6 @@ class Metrics:
 
     def count(self, name: str, amount: int = 1) -> None:
         self._counters[_COUNTER_NUMBERS[name]] += amount
-
-    def shed(self) -> None:
-        """A list request that was refused before it reached the application."""
-        self._statuses[0, 503] += 1
-        self.count("requests_shed")
 
     def compile(self, slate: Slate) -> None:
         """Runs the counting code once, on copies."""

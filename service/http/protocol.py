@@ -1,82 +1,73 @@
-"""uvicorn's HTTP protocol, with two shortcuts that ASGI does not allow."""
+"""uvicorn's HTTP protocol, with a short way to the gate for lists. ASGI alone would cost a third of their time."""
 
 import asyncio
-import re
 from typing import Any, ClassVar, cast
 
-import msgspec
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
-from service.http.answers import BUSY
-from service.http.worker import Worker
+from service.http.gate import LISTS, Gate, headers_of
 
-_BODY = msgspec.json.encode(BUSY)
-_REFUSAL = (
-    b"HTTP/1.1 503 Service Unavailable\r\ncontent-type: application/json\r\nretry-after: 1\r\n"
-    b"content-length: %d\r\n\r\n%b" % (len(_BODY), _BODY)
-)
-_LIST_REQUEST = re.compile(
-    rb"POST /related-items HTTP/1\.1\r\n(?:.+\r\n)*?(?i:content-length): *(\d{1,7})\r\n"
-)
+_URL = LISTS.encode()
+MAX_BODY = 1 << 16  # held before the caller's key is checked; a larger one takes the usual way
 
 
-class _OneWrite:
-    """A transport that holds an answer's head for its body: one system call and one packet, not two."""
+class _Exchange:
+    """A list request in flight, with what uvicorn reads and sets on one of its own to drain and to pipeline."""
 
-    def __init__(self, transport: asyncio.Transport) -> None:
-        self._transport, self._head = transport, b""
-        self.is_closing = transport.is_closing
+    keep_alive, response_started, response_complete, disconnected = True, False, False, False
+    message_event = asyncio.Event()  # nobody waits for it
+    body = b""
 
-    def write(self, data: bytes) -> None:
-        if not self._head and data.startswith(b"HTTP/1.1 200"):
-            self._head = data
+    def __init__(self, protocol: "ListProtocol") -> None:
+        self._protocol = protocol
+
+    def send(self, status: int, content: bytes) -> None:
+        protocol, self.response_complete = self._protocol, True
+        if protocol.transport.is_closing():
+            return
+        headers = headers_of(status, content) + protocol.server_state.default_headers
+        if not self.keep_alive:
+            headers.append((b"connection", b"close"))
+        head = b"\r\n".join(map(b": ".join, headers))
+        protocol.transport.write(b"%b%b\r\n\r\n%b" % (STATUS_LINE[status], head, content))
+        if not self.keep_alive:
+            protocol.transport.close()
+        protocol.on_response_complete()
+
+
+class ListProtocol(HttpToolsProtocol):
+    gate: ClassVar[Gate]
+    _exchange: _Exchange | None = None
+
+    def on_headers_complete(self) -> None:
+        self._headers = dict(self.headers)
+        if self._is_plain_list_request():
+            self._exchange = _Exchange(self)
+            self.cycle = cast(Any, self._exchange)
         else:
-            self._transport.write(self._head + data)
-            self._head = b""
+            self._exchange = None
+            super().on_headers_complete()
 
-    def flush(self) -> None:
-        if self._head and not self.is_closing():
-            self.write(b"")
+    def _is_plain_list_request(self) -> bool:
+        parser = self.parser
+        return (
+            self.url == _URL
+            and parser.get_method() == b"POST"
+            and parser.get_http_version() == "1.1"
+            and parser.should_keep_alive()
+            and int(self._headers.get(b"content-length", MAX_BODY)) < MAX_BODY
+            and (self.cycle is None or self.cycle.response_complete)
+            and not (self.expect_100_continue or parser.should_upgrade() or self.flow.write_paused)
+        )
 
-    def close(self) -> None:
-        self.flush()
-        self._transport.close()
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._transport, name)
-
-
-class ShortcutProtocol(HttpToolsProtocol):
-    worker: ClassVar[Worker]
-
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(transport)
-        self._writer = _OneWrite(transport)
-        self.transport = cast(asyncio.Transport, self._writer)
-        self._between_requests = True
-
-    def on_message_begin(self) -> None:
-        self._between_requests = False
-        super().on_message_begin()
+    def on_body(self, body: bytes) -> None:
+        if self._exchange:
+            self._exchange.body += body
+        else:
+            super().on_body(body)
 
     def on_message_complete(self) -> None:
-        self._between_requests = True
-        super().on_message_complete()
-
-    def on_response_complete(self) -> None:
-        self._writer.flush()  # an answer to HEAD has no body
-        super().on_response_complete()
-
-    def data_received(self, data: bytes) -> None:
-        """Past capacity, a list request is refused unparsed. Refusals would otherwise crowd out the answers."""
-        if len(self.tasks) > self.worker.lists.capacity and self._is_one_list_request(data):
-            self._writer.write(_REFUSAL)
-            self.worker.metrics.shed()
+        if exchange := self._exchange:
+            self.gate.take_list_request(self._headers, exchange.body, exchange.send)
         else:
-            super().data_received(data)
-
-    def _is_one_list_request(self, data: bytes) -> bool:
-        idle = self._between_requests and (self.cycle is None or self.cycle.response_complete)
-        body_start = data.find(b"\r\n\r\n", 0, 8192) + 4
-        head = _LIST_REQUEST.match(data, 0, body_start) if idle and not self.flow.write_paused else None
-        return head is not None and body_start + int(head[1]) == len(data)
+            super().on_message_complete()

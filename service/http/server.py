@@ -23,7 +23,7 @@ from retrieval.errors import InputError
 from service.http.access import require_keys_off_loopback
 from service.http.app import create_app
 from service.http.gate import Gate
-from service.http.protocol import ShortcutProtocol
+from service.http.protocol import ListProtocol
 from service.http.worker import Worker
 from service.logs import log_as_json
 from service.opening import opened, use_one_thread
@@ -50,7 +50,7 @@ class _AppFactory:
                 raise
             structlog.get_logger().error("worker_not_started", cause=f"{type(error).__name__}: {error}")
             sys.exit(STARTUP_FAILURE)
-        ShortcutProtocol.worker = app.worker
+        ListProtocol.gate = app
         if parent:
             threading.Thread(target=_stop_after, args=(parent,), daemon=True).start()
         sys.setswitchinterval(0.001)  # store threads get the interpreter lock back sooner from a busy loop
@@ -79,7 +79,7 @@ def serve(data: Path, settings: Settings, announce: Callable[[str], None], simul
             with opened(data, settings):  # a mistake gets one message, not one from each worker
                 pass
         config = uvicorn.Config(
-            app, factory=app is factory, workers=settings.workers, loop="uvloop", http=ShortcutProtocol, ws="none",
+            app, factory=app is factory, workers=settings.workers, loop="uvloop", http=ListProtocol, ws="none",
             lifespan="on", log_config=None, access_log=False, server_header=False, proxy_headers=False,
             timeout_keep_alive=75, timeout_graceful_shutdown=DRAIN_SECONDS, timeout_worker_healthcheck=120,
         )  # fmt: skip

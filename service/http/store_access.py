@@ -1,8 +1,9 @@
 """A worker's way to its store: off the event loop, within a deadline, and knowing when it is down."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import structlog
@@ -44,32 +45,55 @@ class StoreAccess:
     async def read(
         self, call: Callable[..., Result], *arguments: Any, timeout: float | None = None
     ) -> Result:
+        with self._watching(patiently=timeout is None):
+            return await _within(timeout, self._readers, call, *arguments)
+
+    async def glance(self, call: Callable[..., Result], *arguments: Any) -> Result:
+        """A short read. From a local store it takes less time than handing it to a thread would."""
+        if self.store.remote or self.down:
+            return await self.read(call, *arguments)
+        with self._watching(patiently=True):
+            return call(*arguments)
+
+    @contextmanager
+    def _watching(self, patiently: bool) -> Iterator[None]:
         try:
-            result = await _within(timeout, self._readers, call, *arguments)
+            yield
         except Unavailable as error:
             if not self.down:
                 log.error("store_down", cause=str(error))
-            self.down, self.unreachable = True, self.unreachable or timeout is None
+            self.down, self.unreachable = True, self.unreachable or patiently
             raise
         if self.down:
             log.info("store_back")
         self.down = self.unreachable = False
-        return result
 
-    async def users(self, user_ids: Sequence[str]) -> list[UserState] | None:
-        """None if the store cannot say in time."""
-        if self.down:
-            return None
+    def local_users(self, user_ids: Sequence[str]) -> dict[str, UserState]:
+        """Empty if the store cannot say."""
         try:
-            if self.store.remote:
-                return await self.read(self.store.users, user_ids, timeout=self._read_timeout)
-            return self.store.users(user_ids)
-        except Unavailable:
-            return None
+            return {} if self.down else dict(zip(user_ids, self.store.users(user_ids), strict=True))
+        except Exception as error:
+            return _no_users(error)
+
+    async def remote_users(self, user_ids: Sequence[str]) -> dict[str, UserState]:
+        """Empty if the store cannot say in time."""
+        if self.down:
+            return {}
+        try:
+            states = await self.read(self.store.users, user_ids, timeout=self._read_timeout)
+        except Exception as error:
+            return _no_users(error)
+        return dict(zip(user_ids, states, strict=True))
 
     def close(self) -> None:
         for pool in (self._readers, self._writers):
             pool.shutdown(cancel_futures=True)
+
+
+def _no_users(error: Exception) -> dict[str, UserState]:
+    if not isinstance(error, Unavailable):
+        log.error("users_not_read", exc_info=error)
+    return {}
 
 
 async def _within(

@@ -12,6 +12,7 @@ import structlog
 
 from retrieval.data_folder import DataFolder, Release
 from retrieval.errors import InputError, Unavailable
+from retrieval.search import Retriever
 from service.engine import Engine
 from service.http.folding import fold_in_background
 from service.http.group_commit import GroupCommit
@@ -24,9 +25,9 @@ from service.opening import apply_changes, open_catalogs
 from service.queries import Query
 from service.settings import Settings
 from service.stores import journals
-from service.stores.base import Entry, read_all
+from service.stores.base import Entry
 from service.stores.records import UserState
-from service.stores.shared_counts import squash_counts, stored_counts
+from service.stores.shared_counts import COUNTS_AT_ONCE, squash_counts, stored_counts
 
 TICK = 0.2  # seconds between looks at the store and at what is published
 CHANGES_AT_ONCE = 250  # more would keep requests waiting
@@ -87,21 +88,26 @@ class Worker:
         self.metrics.compile(trial.related(query, 0.0, UserState(key, key)))
         retriever.item("")
 
+    async def _news(self, topic: str, after: int, at_once: int) -> AsyncIterator[list[Entry]]:
+        """A journal's entries, a few at a time, with requests served in between."""
+        while entries := await self.access.glance(self.store.read, topic, after, at_once):
+            yield entries
+            if len(entries) < at_once:
+                return
+            after = entries[-1].sequence
+            await asyncio.sleep(0)
+
+    async def _apply_changes(self, retriever: Retriever) -> None:
+        async for entries in self._news(journals.ITEMS, retriever.applied, CHANGES_AT_ONCE):
+            await self.using_catalog(apply_changes, retriever, list(journals.as_changes(entries)))
+
     async def catch_up(self) -> None:
         """Take in every item change that the store holds."""
         async with self._catching_up:
-            while True:
-                retriever = self.engine.retriever
-                entries = await self.access.read(
-                    self.store.read, journals.ITEMS, retriever.applied, CHANGES_AT_ONCE
-                )
-                if entries:
-                    await self.using_catalog(apply_changes, retriever, list(journals.as_changes(entries)))
-                if len(entries) < CHANGES_AT_ONCE:
-                    return
+            await self._apply_changes(self.engine.retriever)
 
     async def follow_control(self) -> None:
-        self.control = await self.access.read(journals.read_control, self.store)
+        self.control = await self.access.glance(journals.read_control, self.store)
         model = self.engine.model
         if self.control.model != (model.name if model else ""):
             model = await self.access.read(journals.read_model, self.store, self.control.model)
@@ -117,9 +123,8 @@ class Worker:
                 await self.access.read(retriever.refresh)
         await self.catch_up()
         await self.follow_control()
-        self.counts.take_in(
-            await self.access.read(list, read_all(self.store, journals.COUNTS, self.counts.position))
-        )
+        async for entries in self._news(journals.COUNTS, self.counts.position, COUNTS_AT_ONCE):
+            self.counts.take_in(entries)
 
     async def _follow_catalog(self) -> None:
         release = await self.using_catalog(self._catalogs.current)
@@ -137,11 +142,7 @@ class Worker:
             log.error("snapshot_refused", snapshot=release.snapshot, cause=str(error))
             return
         async with self._catching_up:
-            # Changes acknowledged while it loaded go in before it serves.
-            entries: list[Entry] = await self.access.read(
-                list, read_all(self.store, journals.ITEMS, engine.retriever.applied)
-            )
-            await self.using_catalog(apply_changes, engine.retriever, list(journals.as_changes(entries)))
+            await self._apply_changes(engine.retriever)  # those acknowledged while it loaded
             self.release = release
             self._adopt(engine, self.engine.model)
         log.info("snapshot_loaded", snapshot=release.snapshot, items=engine.retriever.size)
@@ -171,7 +172,8 @@ class Worker:
                     log.exception("background_job_failed", job=job.__name__)
                 last_failure = repr(error)
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._stopping.wait(), seconds)
+                async with asyncio.timeout(seconds):
+                    await self._stopping.wait()
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:

@@ -13,6 +13,7 @@ from service.stores.base import Entry, Store, read_all
 from service.stores.journals import COUNTS
 
 SQUASH_ENTRIES, SQUASH_BYTES = 5_000, 64 << 20  # the journal is summed up when it has grown by either
+COUNTS_AT_ONCE = 16  # a busy worker's entries are large
 _decode = msgspec.msgpack.Decoder(Counts).decode
 
 
@@ -61,7 +62,7 @@ class SharedCounts:
 
 def stored_counts(store: Store, half_life_hours: float) -> SharedCounts:
     counts = SharedCounts(Exposure(half_life_hours))
-    counts.take_in(read_all(store, COUNTS, at_once=16))  # a busy worker's entries are large
+    counts.take_in(read_all(store, COUNTS, at_once=COUNTS_AT_ONCE))
     return counts
 
 

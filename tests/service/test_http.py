@@ -74,6 +74,7 @@ def test_pages_share_a_request_id_and_a_cursor_fits_only_its_request(service):
         ('{"item_id": "00042", "k": 501}', 422, "k"),
         ('{"item_id": "00042", "filters": {"colour": "red"}}', 422, "colour"),
         ('{"item_id": "00042", "filters": {"price": {"over": 3}}}', 422, "over"),
+        ('{"item_id": "00042", "filters": {"price": {"over": 3}}}', 422, "gte"),
         ('{"item_id": "00042", "filters": {"price": {"gt": "cheap"}}}', 422, "price"),
         ('{"item_id": "00042", "filters": {"price": NaN}}', 422, "price"),
         ('{"item_id": "00042", "filters": {"price": {"lt": NaN}}}', 422, "price"),
@@ -117,6 +118,21 @@ def test_racing_senders_count_each_event_once(service):
         answers = list(pool.map(send, range(0, 500, 5)))
     assert all(sum(answer.values()) == 10 for answer in answers)
     assert sum(answer["accepted"] for answer in answers) == 505
+
+
+def test_a_boolean_is_matched_however_it_is_written(service):
+    lists = [
+        service.ids("00042", filters={"in_stock": value}) for value in (False, "false", "FALSE", ["False"])
+    ]
+    assert lists[0] and lists.count(lists[0]) == 4
+
+
+def test_an_id_that_ends_in_a_line_break_is_another_id(service):
+    assert service.http.get("/items/00042%0A").status_code == 404
+    item = {"id": "a\nb\n", "embedding": [1] * 32}
+    assert service.http.put("/items", json={"items": [item]}).status_code == 200
+    assert service.http.get("/items/a%0Ab%0A").json()["id"] == item["id"]
+    assert service.http.delete("/items/a%0Ab%0A").status_code == 200
 
 
 def test_dates_can_be_filtered_by_range(service):

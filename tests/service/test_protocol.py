@@ -1,0 +1,101 @@
+"""A list request gets the same answer however it travels."""
+
+import json
+import shutil
+import socket
+import time
+from http.client import parse_headers
+
+import pytest
+
+from tests.running import Service
+
+
+@pytest.fixture(scope="module")
+def service(built_synthetic, tmp_path_factory):
+    with Service(
+        shutil.copytree(built_synthetic / "data", tmp_path_factory.mktemp("wire") / "data")
+    ) as running:
+        yield running
+
+
+@pytest.fixture
+def wire(service):
+    with socket.create_connection(("127.0.0.1", service.port), 20) as one, one.makefile("rwb") as both_ways:
+        one.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        yield both_ways
+
+
+def request(item_id, extra="", version="1.1", padding=0):
+    body = json.dumps({"item_id": item_id}) + " " * padding
+    head = (
+        f"POST /related-items HTTP/{version}\r\nHost: localhost\r\nContent-Type: application/json\r\n{extra}"
+    )
+    if "chunked" in extra:
+        return f"{head}\r\n{len(body):x}\r\n{body}\r\n0\r\n\r\n".encode()
+    return f"{head}Content-Length: {len(body)}\r\n\r\n{body}".encode()
+
+
+def send(wire, data):
+    wire.write(data)
+    wire.flush()
+
+
+def answer(wire):
+    status, headers = int(wire.readline().split()[1]), parse_headers(wire)
+    return status, headers, json.loads(wire.read(int(headers.get("Content-Length", 0))) or "null")
+
+
+def ids(wire):
+    return [item["id"] for item in answer(wire)[2]["items"]]
+
+
+@pytest.mark.parametrize(
+    "way", [{"extra": "Transfer-Encoding: chunked\r\n"}, {"padding": 100_000}], ids=["chunked", "large"]
+)
+def test_the_long_way_gives_the_same_answer(wire, way):
+    for item_id in ("00042", "nothing"):
+        seen = []
+        for options in ({}, way):
+            send(wire, request(item_id, **options))
+            status, headers, body = answer(wire)
+            seen.append((status, sorted(headers), body.get("items") or body["detail"]))
+        assert seen[0] == seen[1]
+
+
+def test_pipelined_requests_are_answered_in_order(service, wire):
+    probe = b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n"
+    for _ in range(2):
+        send(wire, request("00001") + request("00002") + probe + request("nothing") + request("00003"))
+        assert [ids(wire), ids(wire)] == [service.ids("00001"), service.ids("00002")]
+        assert [answer(wire)[0], answer(wire)[0]] == [200, 404]
+        assert ids(wire) == service.ids("00003")
+
+
+def test_a_request_may_come_in_pieces(service, wire):
+    whole = request("00001")
+    for start in range(0, len(whole), 7):
+        send(wire, whole[start : start + 7])
+        time.sleep(0.002)
+    assert ids(wire) == service.ids("00001")
+
+
+def test_a_caller_who_waits_for_leave_gets_it(service, wire):
+    head, gap, body = request("00001", "Expect: 100-continue\r\n").partition(b"\r\n\r\n")
+    send(wire, head + gap)
+    assert answer(wire)[0] == 100
+    send(wire, body)
+    assert ids(wire) == service.ids("00001")
+
+
+@pytest.mark.parametrize("way", [{"extra": "Connection: close\r\n"}, {"version": "1.0"}])
+def test_the_connection_closes_when_asked(service, wire, way):
+    send(wire, request("00001", **way))
+    assert ids(wire) == service.ids("00001") and wire.read() == b""
+
+
+def test_callers_who_hang_up_leave_no_trace(service):
+    for cut in (None, -5) * 20:
+        with socket.create_connection(("127.0.0.1", service.port)) as one:
+            one.sendall(request("00001")[:cut])
+    assert len(service.ids("00001")) == 20 and '"error"' not in service.output()
