@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from retrieval.cosines import nearest_among
 from retrieval.filters import Filter
-from retrieval.index import Vectors, nearest_among
-from retrieval.keys import ABSENT, NO_KEYS, Rows
+from retrieval.index import Vectors
+from retrieval.keys import NO_KEYS, Rows
 from retrieval.snapshot import Snapshot
 
 FEW = 64  # so many are simply added to every shortlist
@@ -29,16 +30,15 @@ class Additions:
         self.rows = self._first + np.flatnonzero(self._catalog.alive.values[self._first :])
 
     def nearest(self, vector: Vectors, depth: int, conditions: Filter = ()) -> Rows:
-        rows = self.rows[self._catalog.passing(conditions, self.rows)] if conditions else self.rows
+        rows = self.rows
+        if conditions and len(rows):
+            rows = rows[self._catalog.passing(conditions, rows)]
         if len(rows) <= max(FEW, depth):
             return rows
         groups = self._catalog.groups.array[rows]
-        subsets = np.full((self._catalog.tones.unlabelled + 1, len(rows)), ABSENT)
-        for group, subset in enumerate(subsets):
-            members = rows[groups == group]
-            subset[: len(members)] = members
-        found = nearest_among(self._catalog.vectors.array, vector, subsets, depth)
-        return np.asarray(found[found != ABSENT])
+        order = np.argsort(groups, kind="stable")
+        bounds = np.searchsorted(groups[order], np.arange(self._catalog.tones.unlabelled + 2))
+        return nearest_among(self._catalog.vectors.array, vector, rows[order], bounds, depth)
 
     def near(self, cell: int) -> Rows:
         """Those that could be neighbours of the items of a cell, without a search for each request."""
@@ -50,8 +50,6 @@ class Additions:
             rows = np.union1d(at_home, self.nearest(self._centroids[cell], NEAREST_TO_CELL))
             known = self._catalog.rows
             self._near_cell[cell] = known, rows
-        return (
-            rows
-            if known == self._catalog.rows
-            else np.concatenate((rows, np.arange(known, self._catalog.rows)))
-        )
+        if known < self._catalog.rows:
+            return np.concatenate((rows, np.arange(known, self._catalog.rows)))
+        return rows

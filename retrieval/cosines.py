@@ -1,5 +1,7 @@
 """Exact cosines for a shortlist, and its order by them."""
 
+import heapq
+
 import numpy as np
 from numba import njit
 from numpy.typing import NDArray
@@ -72,3 +74,24 @@ def nearest_first(cosines: Floats, rows: Rows) -> Rows:
             at -= 1
         order[at] = entry
     return order
+
+
+@njit(cache=True)
+def nearest_among(
+    vectors: NDArray[np.float32], query: NDArray[np.float32], rows: Rows, bounds: Rows, depth: int
+) -> Rows:
+    """Exact search in each group, which runs from one bound to the next: its nearest rows, nearest first."""
+    cosines = np.empty(bounds[-1])
+    _measure(vectors, rows, query, np.arange(bounds[-1]), cosines)  # apart, so that its cache misses overlap
+    found, end = np.empty(min(bounds[-1], depth * len(bounds)), np.int64), 0
+    for group in range(len(bounds) - 1):
+        full = min(bounds[group] + depth, bounds[group + 1])
+        best = [(cosines[entry], -rows[entry]) for entry in range(bounds[group], full)]
+        heapq.heapify(best)
+        for entry in range(full, bounds[group + 1]):
+            if cosines[entry] >= best[0][0]:
+                heapq.heappushpop(best, (cosines[entry], -rows[entry]))
+        end += len(best)
+        for place in range(len(best)):
+            found[end - 1 - place] = -heapq.heappop(best)[1]
+    return found[:end]

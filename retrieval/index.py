@@ -12,6 +12,7 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
+from retrieval.cosines import nearest_among
 from retrieval.keys import ABSENT, Rows
 
 Vectors = NDArray[np.float32]
@@ -27,7 +28,10 @@ class Selection(NamedTuple):
     starts: Rows  # where each list begins in `rows`
     sizes: Rows  # groups × cells
     totals: Rows  # of each group
-    by_group: Rows | None  # all the rows, if they are few enough to scan whole
+
+    def footprint(self) -> int:
+        """In bytes, with the arrays' headers."""
+        return sum(part.nbytes + 200 for part in self)
 
 
 @dataclass
@@ -57,80 +61,64 @@ class ToneIndex:
     def select(self, rows: Rows) -> Selection:
         ordered, starts = _by_list(rows, self.lists, self.sizes.size)
         sizes = np.diff(starts).reshape(self.sizes.shape)
-        every_list = np.arange(sizes.size).reshape(sizes.shape)
-        by_group = _members(every_list, ordered, starts) if len(rows) <= SCANNED_WHOLE else None
-        return Selection(ordered, starts, sizes, sizes.sum(axis=1), by_group)
+        return Selection(ordered, starts, sizes, sizes.sum(axis=1))
 
     def search_within(
         self, selection: Selection, vectors: Vectors, query: Vectors, depth: int, effort: Effort = 1.0
     ) -> Rows:
-        """Like `search`. Budgets count selected items only, so they are found however far away they lie."""
-        if selection.by_group is not None:
-            return nearest_among(vectors, query, selection.by_group, depth)
-        probes = self._probes(query[None], selection.sizes, depth, effort)
-        return nearest_among(vectors, query, _members(probes, selection.rows, selection.starts), depth)
+        """The nearest selected rows, group by group. Only they count for budgets, however far away they lie."""
+        members, bounds = selection.rows, selection.starts[:: len(self.centroids)].copy()
+        if len(members) > SCANNED_WHOLE:
+            probes = self._probes(query[None], selection.sizes, depth, effort)
+            members, bounds = _members(probes, selection.rows, selection.starts)
+        return nearest_among(vectors, query, members, bounds, depth)
 
     def _probes(self, queries: Vectors, sizes: Rows, depth: int, effort: Effort) -> Rows:
         budgets = np.maximum(self.budgets * max(1.0, depth / TUNED_DEPTH), 2 * depth) * effort
         return _nearest_lists(queries @ self.centroids.T, sizes, budgets)
 
 
-def nearest_among(vectors: Vectors, query: Vectors, subsets: Rows, depth: int) -> Rows:
-    """Exact search in each row of `subsets`, which ends at its first ABSENT."""
-    queries = np.repeat(query[None], len(subsets), axis=0)
-    found = np.empty((len(subsets), depth), np.int64)
-    scores = np.empty(found.shape, np.float32)
-    pointer = faiss.swig_ptr
-    faiss.knn_inner_products_by_idx(
-        pointer(queries), pointer(vectors), pointer(subsets), len(query), len(subsets), len(vectors),
-        subsets.shape[1], depth, pointer(scores), pointer(found),
-        subsets.shape[1],  # the stride; its default is the number of vectors, whatever FAISS's docs say
-    )  # fmt: skip
-    return found
-
-
 @njit(cache=True, nogil=True)
 def _nearest_lists(scores: Vectors, sizes: Rows, budgets: NDArray[np.float64]) -> Rows:
-    """For each query and group, the nearest lists that together hold the group's budget."""
+    """For each query and group, the nearest lists that together hold the group's budget; padded with ABSENT."""
     groups, cells = sizes.shape
     probes = np.empty((len(scores) * groups, cells), np.int64)
     counts = np.zeros(len(probes), np.int64)
-    wanted = np.array([min(budgets[group], sizes[group].sum()) for group in range(groups)])
-    # Few cells are needed, so they are drawn one by one from blocks whose best is known, not sorted.
-    block = int(np.sqrt(cells))
-    best = np.empty((cells + block - 1) // block, np.int64)
-    for query, remaining in enumerate(scores):
-        for at in range(len(best)):
-            best[at] = _best_of(remaining, at * block, block)
-        left = wanted.copy()
-        for _ in range(cells):
-            cell = best[0]
-            for rival in best:
-                cell = rival if remaining[rival] > remaining[cell] else cell
-            remaining[cell] = -np.inf
-            best[cell // block] = _best_of(remaining, cell - cell % block, block)
-            unmet = False
-            for group in range(groups):
-                if left[group] > 0 and sizes[group, cell]:
-                    left[group] -= sizes[group, cell]
-                    probes[query * groups + group, counts[query * groups + group]] = group * cells + cell
-                    counts[query * groups + group] += 1
-                unmet |= left[group] > 0
-            if not unmet:
-                break
+    for query in range(len(scores)):
+        order = _roughly_descending(scores[query])
+        for group in range(groups):
+            lists, count, held = probes[query * groups + group], np.int64(0), 0
+            for cell in order:
+                if held >= budgets[group]:
+                    break
+                lists[count] = group * cells + np.int64(cell)
+                count += sizes[group, cell] > 0
+                held += sizes[group, cell]
+            counts[query * groups + group] = count
     padded = np.full((len(probes), max(1, counts.max())), ABSENT)
     for at, count in enumerate(counts):
         padded[at, :count] = probes[at, :count]
     return padded
 
 
-@njit(cache=True, inline="always")
-def _best_of(scores: Vectors, start: int, length: int) -> int:
-    best, highest = start, scores[start]
-    for cell in range(start + 1, min(start + length, len(scores))):
-        if scores[cell] > highest:
-            best, highest = cell, scores[cell]
-    return best
+@njit(cache=True, fastmath=True)
+def _roughly_descending(cosines: Vectors) -> NDArray[np.uint32]:
+    """A counting sort, with as many steps from the highest to the lowest as there are cosines."""
+    highest = lowest = cosines[0]
+    for cosine in cosines:
+        highest, lowest = max(highest, cosine), min(lowest, cosine)
+    scale = np.float32((len(cosines) - 1) / (highest - lowest + 1e-9))
+    steps, counts = np.empty(len(cosines), np.uint32), np.zeros(len(cosines) + 1, np.int64)
+    for at in range(len(cosines)):
+        steps[at] = np.int32((highest - cosines[at]) * scale)
+    for step in steps:
+        counts[step] += 1
+    starts = np.cumsum(counts) - counts
+    order = np.empty(len(cosines), np.uint32)
+    for at, step in enumerate(steps):
+        order[starts[step]] = at
+        starts[step] += 1
+    return order
 
 
 @njit(cache=True)
@@ -147,16 +135,16 @@ def _by_list(rows: Rows, lists: NDArray[np.int32], count: int) -> tuple[Rows, Ro
 
 
 @njit(cache=True)
-def _members(probes: Rows, rows: Rows, starts: Rows) -> Rows:
-    totals = np.zeros(len(probes), np.int64)
+def _members(probes: Rows, rows: Rows, starts: Rows) -> tuple[Rows, Rows]:
+    """The rows in each group's lists, and where each group begins among them."""
+    bounds = np.zeros(len(probes) + 1, np.int64)
+    members, end = np.empty_like(rows), 0
     for group in range(len(probes)):
         for probe in probes[group]:
-            totals[group] += starts[probe + 1] - starts[probe] if probe != ABSENT else 0
-    members = np.full((len(probes), max(1, totals.max())), ABSENT)
-    for group in range(len(probes)):
-        end = 0
-        for probe in probes[group]:
-            for at in range(starts[probe], starts[probe + 1] if probe != ABSENT else 0):
-                members[group, end] = rows[at]
+            if probe == ABSENT:
+                break
+            for at in range(starts[probe], starts[probe + 1]):
+                members[end] = rows[at]
                 end += 1
-    return members
+        bounds[group + 1] = end
+    return members, bounds

@@ -1,9 +1,11 @@
 """Retrieval from a snapshot on this machine, with the live changes made since."""
 
 from collections.abc import Collection, Iterable, Iterator
-from functools import lru_cache, partial
 
+import msgspec
 import numpy as np
+from cachetools import LRUCache
+from xxhash import xxh3_128_intdigest
 
 from retrieval.additions import Additions
 from retrieval.caps import unblocked
@@ -12,13 +14,15 @@ from retrieval.changes import Change, outcome
 from retrieval.errors import InputError, UnknownItem
 from retrieval.filters import Condition, Filter
 from retrieval.geometry import TYPICAL_NEIGHBOURS
-from retrieval.index import Selection
+from retrieval.index import SCANNED_WHOLE, Selection
 from retrieval.keys import ABSENT, NO_KEYS, Keys, Rows
 from retrieval.search import Candidates, Search
 from retrieval.sift import Sieve, same_as
 from retrieval.snapshot import Snapshot
 
 WIDEN_ABOVE = 0.2  # where this share of neighbours is eligible, a wider search is cheaper than a filtered one
+SELECTION_BYTES = 24 << 20  # for the rows that passed recent filters
+ROWS_PER_DEPTH = 500  # so many rows can be checked against the caps for the price of a search one item deeper
 
 
 class LocalRetriever:
@@ -33,9 +37,8 @@ class LocalRetriever:
         self._unfolded = self._moved = 0  # live changes, and the rows that they added or killed
         self._index, self._table, self._totals = snapshot.index, snapshot.table, snapshot.geometry.counts
         self._additions = Additions(snapshot)
-        self._selection = lru_cache(maxsize=max(4, min(256, 8_000_000 // len(self._table))))(
-            partial(_select, snapshot)
-        )
+        room = max(SELECTION_BYTES, 16 * len(self._table))
+        self._selections = LRUCache[int, Selection](room, Selection.footprint)
 
     def retrieve(self, search: Search) -> Candidates:
         """Start from the table of neighbours, and search only if that leaves a group short."""
@@ -82,15 +85,13 @@ class LocalRetriever:
     def _dig(self, sieve: Sieve, found: Candidates, depth: int) -> Candidates:
         """Search among the items that pass the filter, ever deeper, until no group is short."""
         catalog, search = self.catalog, sieve.search
-        edits = tuple(catalog.attribute(condition.attribute).edits for condition in sieve.filter)
-        selection = self._selection(sieve.filter, edits)
+        selection = self._selection(sieve.filter)
         depth += min(len(search.excluded), 500)
         added = self._additions.nearest(sieve.vector, catalog.rows if search.caps else depth, sieve.filter)
         more = found.more
         while True:
             short = sieve.short_groups()
-            nearest = self._index.search_within(selection, catalog.vectors.array, sieve.vector, depth, short)
-            rows = nearest[nearest != ABSENT]
+            rows = self._index.search_within(selection, catalog.vectors.array, sieve.vector, depth, short)
             everything = np.concatenate((rows, added, found.rows))
             found = sieve.sift(
                 catalog, found.focal_row, everything, len(rows), selection.totals * short, in_order=True
@@ -99,8 +100,18 @@ class LocalRetriever:
             if not sieve.short:
                 return found
             depth *= 2
-            if search.caps:
+            if search.caps and depth * ROWS_PER_DEPTH > len(selection.rows):
                 selection = self._index.select(unblocked(search, found, selection.rows))
+
+    def _selection(self, conditions: Filter) -> Selection:
+        """The indexed rows that pass. It is kept until one of its attributes is edited."""
+        catalog, indexed = self.catalog, len(self._table)
+        edits = [catalog.attribute(condition.attribute).edits for condition in conditions]
+        key = xxh3_128_intdigest(msgspec.msgpack.encode((conditions, edits)))  # a filter can be large
+        if (selection := self._selections.get(key)) is None:
+            passing = catalog.passing(conditions, np.arange(indexed)) & catalog.alive.array[:indexed]
+            selection = self._selections[key] = self._index.select(np.flatnonzero(passing))
+        return selection
 
     def warm_up(self) -> None:
         """Compile the deep search now, so that no request waits for it."""
@@ -108,7 +119,8 @@ class LocalRetriever:
         rows = np.zeros(1, np.int64)
         for name in list(self.catalog.attributes)[:1]:
             self.catalog.passing((Condition(name, any_of=b"", low=0.0),), rows)
-        self._index.search_within(self._index.select(rows), self.catalog.vectors.array, vector, 1)
+        selection = self._index.select(np.arange(min(len(self._table), SCANNED_WHOLE + 1)))
+        self._index.search_within(selection, self.catalog.vectors.array, vector, 1)
         sieve = Sieve(Search(vector, 1, 0.0, NO_KEYS, wanted), (), vector, self.random_cosine)
         unblocked(sieve.search, self._search(sieve, ABSENT, 1), rows)
 
@@ -163,11 +175,3 @@ class LocalRetriever:
         self.size = int(np.count_nonzero(catalog.alive.values))
         self.applied = fresh[-1].sequence
         self._unfolded += len(fresh)
-
-
-def _select(snapshot: Snapshot, conditions: Filter, _edits: tuple[int, ...]) -> Selection:
-    """Not a method: a cache of one would keep a replaced retriever, and its files, alive in a cycle."""
-    catalog, rows = snapshot.catalog, np.arange(len(snapshot.table))
-    return snapshot.index.select(
-        np.flatnonzero(catalog.passing(conditions, rows) & catalog.alive.array[: len(rows)])
-    )
