@@ -3,7 +3,6 @@
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
-    AfterValidator,
     BaseModel,
     ConfigDict,
     Discriminator,
@@ -14,7 +13,7 @@ from pydantic import (
     model_validator,
     with_config,
 )
-from pydantic_core import core_schema
+from pydantic_core import CoreSchema, core_schema
 from typing_extensions import TypedDict
 
 from retrieval.items import MAX_DIMENSIONS, MAX_ID_LENGTH
@@ -22,28 +21,35 @@ from retrieval.items import MAX_DIMENSIONS, MAX_ID_LENGTH
 MAX_LIST = 500
 STRICT = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
 
-_ID = core_schema.union_schema(
-    [
-        core_schema.str_schema(min_length=1, max_length=MAX_ID_LENGTH, pattern=r"^[^\x00]*$"),
-        core_schema.no_info_after_validator_function(str, core_schema.int_schema(ge=-(10**99), le=10**99)),
-    ],
-    mode="left_to_right",
-    custom_error_type="id",
-    custom_error_message=f"An id is text of 1 to {MAX_ID_LENGTH} characters without NUL, or an integer",
-)
+
+def _text_or_integer(text: CoreSchema, integer: CoreSchema, name: str, rule: str) -> GetPydanticSchema:
+    """An integer is read as its digits."""
+    choices = [text, core_schema.no_info_after_validator_function(str, integer)]
+    schema = core_schema.union_schema(
+        [*choices], mode="left_to_right", custom_error_type=name, custom_error_message=rule
+    )
+    return GetPydanticSchema(lambda _source, _handler: schema)
+
+
 Id = Annotated[
     str,
-    GetPydanticSchema(lambda _source, _handler: _ID),
+    _text_or_integer(
+        core_schema.str_schema(min_length=1, max_length=MAX_ID_LENGTH, pattern=r"^[^\x00]*$"),
+        core_schema.int_schema(ge=-(10**99), le=10**99),
+        "id",
+        f"An id is text of 1 to {MAX_ID_LENGTH} characters without NUL, or an integer",
+    ),
     WithJsonSchema({"type": ["string", "integer"], "minLength": 1, "maxLength": MAX_ID_LENGTH}),
 ]
 PolicyName = Literal["utility", "inclusive", "discovery"]
 Name = Annotated[str, Field(min_length=1, max_length=256)]
 Label = Annotated[  # a tone's name, or its number on a scale
     str,
-    GetPydanticSchema(
-        lambda _source, handler: handler(
-            Annotated[str, Field(max_length=256)] | Annotated[int, Field(ge=0, le=99), AfterValidator(str)]
-        )
+    _text_or_integer(
+        core_schema.str_schema(max_length=256),
+        core_schema.int_schema(ge=0, le=99),
+        "label",
+        "A skin tone is text of up to 256 characters, or an integer from 0 to 99",
     ),
 ]
 Names = Annotated[list[Name], Field(max_length=16)]

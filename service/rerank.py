@@ -1,5 +1,7 @@
 """Diversifies candidates that the caller retrieved and scored."""
 
+from collections import Counter
+from operator import itemgetter
 from typing import Annotated, Any, NotRequired
 
 import numpy as np
@@ -10,7 +12,7 @@ from ranking.diversify import NO_VECTORS
 from ranking.utility import on_unit_scale
 from retrieval.errors import InputError
 from service.engine import Engine, checked_vectors
-from service.queries import STRICT, Embedding, Id, Label, Share
+from service.queries import STRICT, Embedding, Id, Label, ListLength, Share
 
 MAX_CANDIDATES = 5_000
 _EXAMPLE: Any = [
@@ -32,7 +34,7 @@ class RerankQuery(BaseModel):
     model_config = STRICT | ConfigDict(json_schema_extra={"examples": [{"candidates": _EXAMPLE, "k": 2}]})
 
     candidates: Annotated[list[Candidate], Field(max_length=MAX_CANDIDATES, fail_fast=True)]
-    k: Annotated[int, Field(ge=1, le=500)] | None = None
+    k: ListLength | None = None
     diversity: Share | None = None
     content_diversity: Share | None = Field(
         None, description="Above 0, embeddings keep near-duplicates apart."
@@ -49,14 +51,14 @@ def rerank(engine: Engine, query: RerankQuery) -> list[Entry]:
     candidates, policy, tones = query.candidates, engine.untrained.standard, engine.retriever.tones
     if not candidates:
         return []
-    ids = [candidate["id"] for candidate in candidates]
+    ids = list(map(itemgetter("id"), candidates))
     if len(set(ids)) < len(ids):
-        repeated = next(item_id for at, item_id in enumerate(ids) if item_id in ids[:at])
+        ((repeated, _),) = Counter(ids).most_common(1)
         raise InputError(f"the id {repeated!r} appears twice; candidates need distinct ids")
     labels = [candidate.get("skin_tone") for candidate in candidates]
     group_of = {label: tones.group_of(label) for label in set(labels)}
-    groups = np.array([group_of[label] for label in labels], np.int8)
-    scores = np.array([candidate["score"] for candidate in candidates], np.float64)
+    groups = np.fromiter(map(group_of.get, labels), np.int8)
+    scores = np.fromiter(map(itemgetter("score"), candidates), np.float64)
     k, diversity, content = (
         policy.defaults[name] if (value := getattr(query, name)) is None else value
         for name in ("k", "diversity", "content_diversity")
