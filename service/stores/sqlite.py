@@ -80,7 +80,7 @@ class SqliteStore:
                     rows.append((fingerprint, event.ts, None, None))
                     continue
                 accepted.append(True)
-                rows.append((fingerprint, event.ts, user, records.encode(event)))
+                rows.append((fingerprint, event.ts, user, _blob(event)))
                 if event.type == "save":
                     saves[user] += event.item_digits()
                 elif event.type == "hide":
@@ -91,7 +91,7 @@ class SqliteStore:
         return accepted
 
     def add_lists(self, lists: Sequence[ListRecord]) -> None:
-        rows = [(key_of(record.user_id), record.ts, records.encode(record)) for record in lists]
+        rows = [(key_of(record.user_id), record.ts, _blob(record)) for record in lists]
         with self._file.transaction() as db:
             if erased := _erased_until(db, [user for user, _, _ in rows]):
                 rows = [
@@ -172,6 +172,10 @@ class SqliteStore:
 
     def close(self) -> None:
         self._file.close()
+
+
+def _blob(record: Event | ListRecord) -> bytearray:
+    return bytearray(records.encode(record))  # sqlite3 binds this at once, but looks for an adapter for bytes
 
 
 def _erased_until(db: sqlite3.Connection, users: Sequence[int]) -> dict[int, float]:

@@ -17,6 +17,7 @@ CHUNK = 2_000
 _PRAGMAS = """
     PRAGMA synchronous = FULL;
     PRAGMA secure_delete = ON;
+    PRAGMA temp_store = MEMORY; -- or each statement copies the pages that it changes to a file
     PRAGMA wal_autocheckpoint = 4000;
     PRAGMA cache_size = -8192; -- KiB, enough that filing the inbox does not write a page twice
 """

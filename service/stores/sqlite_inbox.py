@@ -12,7 +12,7 @@ from service.stores.sqlite_file import insert, look_up
 FULL = 10_000  # filing these holds up other writers no longer than the largest batch does
 # An erased user's event has no user or body, but its id is still known. Row ids are never used again.
 TABLE = "inbox (id INTEGER PRIMARY KEY AUTOINCREMENT, fingerprint TEXT, ts REAL, user INTEGER, body BLOB)"
-Row = tuple[str, float, int | None, bytes | None]
+Row = tuple[str, float, int | None, bytearray | None]
 
 
 class Inbox:
