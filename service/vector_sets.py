@@ -7,7 +7,6 @@ from retrieval.errors import Unavailable
 from retrieval.search import Retriever
 from service.settings import Settings
 from service.stores import journals
-from service.stores.base import read_all
 from service.stores.redis import open_redis
 
 
@@ -27,5 +26,5 @@ class VectorSets:
         if manifest is None:
             raise Unavailable(f"the catalog {release.snapshot} has just been withdrawn; try again")
         retriever = ClusterRetriever(self.store.nodes, manifest, self._timeout, self._strict)
-        retriever.apply(journals.as_changes(read_all(self.store, journals.ITEMS, retriever.applied)))
+        retriever.apply(journals.changes_after(self.store, retriever.applied))
         return retriever

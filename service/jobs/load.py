@@ -17,7 +17,6 @@ from retrieval.keys import ABSENT
 from retrieval.tones import Tones
 from service.jobs.settling import Built, refuse_if_cut_short, settle_live_changes
 from service.stores import journals
-from service.stores.base import read_all
 from service.stores.redis_server import ServerStore
 
 SAMPLE = 10_000  # of the published items, to tell how many the file lacks
@@ -75,9 +74,8 @@ def _load_and_publish(
     registry.update(draft=replace(loaded.draft, prefer_file=prefer_file))
     retriever.apply(journals.pending_changes(store, release), through=release.replaced)
     registry.publish(replace(manifest, release=release))
-    return Built(
-        release, manifest.dimensions, geometry.counts.tolist(), list(loaded.kinds), live, loaded.resumed
-    )
+    counts = geometry.counts.tolist()
+    return Built(release, manifest.dimensions, counts, list(loaded.kinds), live, loaded.resumed)
 
 
 def _share_lost(store: ServerStore, last: Manifest, new: ClusterRetriever) -> float:
@@ -96,6 +94,6 @@ def roll_back_catalog(store: ServerStore) -> Release:
         if not earlier:
             raise InputError("Redis holds no earlier build to roll back to")
         retriever = ClusterRetriever(store.nodes, earlier[-1], JOB_TIMEOUT, strict=True)
-        retriever.apply(journals.as_changes(read_all(store, journals.ITEMS, retriever.applied)))
+        retriever.apply(journals.changes_after(store, retriever.applied))
         registry.withdraw()
     return earlier[-1].release

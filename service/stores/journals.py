@@ -17,16 +17,18 @@ _STOPPED = "stopped/"
 
 
 def write_changes(store: Store, changes: Sequence[Change]) -> None:
-    store.append(
-        ITEMS,
-        [(f"{change.item_id}\0{change.field}", msgspec.json.encode(change.value)) for change in changes],
-    )
+    entries = [(f"{change.item_id}\0{change.field}", msgspec.json.encode(change.value)) for change in changes]
+    store.append(ITEMS, entries)
 
 
 def as_changes(entries: Iterable[Entry]) -> Iterator[Change]:
     for sequence, key, body in entries:
         item_id, _, field = key.partition("\0")
         yield Change(item_id, field, msgspec.json.decode(body), sequence)
+
+
+def changes_after(store: Store, sequence: int) -> Iterator[Change]:
+    return as_changes(read_all(store, ITEMS, sequence))
 
 
 def outlasts_files(change: Change) -> bool:
@@ -36,7 +38,7 @@ def outlasts_files(change: Change) -> bool:
 
 def pending_changes(store: Store, release: Release) -> Iterator[Change]:
     """The changes that go on top of a release's snapshot."""
-    changes = as_changes(read_all(store, ITEMS, release.folded))
+    changes = changes_after(store, release.folded)
     return (change for change in changes if change.sequence > release.replaced or outlasts_files(change))
 
 
@@ -52,9 +54,7 @@ class Control:
 
 def read_control(store: Store) -> Control:
     values = {entry.key: msgspec.json.decode(entry.body) for entry in read_all(store, CONTROL)}
-    stopped = (
-        key.removeprefix(_STOPPED) for key, value in values.items() if key.startswith(_STOPPED) and value
-    )
+    stopped = (key.removeprefix(_STOPPED) for key in values if key.startswith(_STOPPED) and values[key])
     return Control(tuple(values.get("models", [""])), frozenset(stopped))
 
 
