@@ -59,7 +59,10 @@ def _as_event(sent: NewEvent, now: float) -> Event:
 
 @router.post("/events")
 async def add_events(body: NewEvents, worker: CurrentWorker) -> Accepted:
-    """Store feedback durably, all or none. The first body sent for an `event_id` wins, so retrying is safe."""
+    """Store feedback durably, all or none. The first body sent for an `event_id` wins, so retrying is safe.
+
+    A `ts` may be at most 24 hours ahead of the service's clock.
+    """
     now = worker.now()
     events = [_as_event(sent, now) for sent in body.events]
     new = await worker.events.add_events(events) if events else []
