@@ -33,9 +33,6 @@ def _draw(axes: Axes, tuning: Tuning, measure: str, keep: float) -> None:
         axes.plot(*points(*line), ".-", label=f"floor {floor}")
     axes.plot(*points(tuning.current), "ko", fillstyle="none", markersize=8, label="current")
     axes.plot(*points(tuning.best), "k*", fillstyle="none", markersize=15, label="chosen")
-    axes.annotate(
-        "along each line, θ falls to the left", (0.02, 0.02), xycoords="axes fraction", color="grey"
-    )
     axes.axvline(keep, color="grey", linestyle=":", label=f"keep {keep:g}")
-    axes.set(xlabel="Relevance kept", title=PANELS[measure])
+    axes.set(xlabel="Relevance kept (along each line, θ falls to the left)", title=PANELS[measure])
     axes.spines[["top", "right"]].set_visible(False)
