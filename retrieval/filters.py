@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from retrieval.attributes import Attribute, attribute_name, encode, value_keys
 from retrieval.errors import InputError
-from retrieval.keys import Keys, Rows
+from retrieval.keys import Keys, Rows, among, key_set
 
 
 class Condition(NamedTuple):
@@ -72,21 +72,13 @@ def strike_out(condition: Condition, attribute: Attribute, rows: Rows, passing: 
         _within(attribute.numbers.values, condition.low, condition.high, rows, passing)
 
 
-@njit(cache=True, inline="always")
-def among(key: int, keys: Keys) -> bool:
-    low, high = 0, len(keys)
-    while high - low > 1:
-        middle = (low + high) // 2
-        low, high = (middle, high) if keys[middle] <= key else (low, middle)
-    return high > 0 and keys[low] == key
-
-
 @njit(cache=True)
 def _match(
     keys: Keys, spans: Rows, members: Keys, named: Keys, wanted: bool, rows: Rows, passing: NDArray[np.bool_]
 ) -> None:
+    named = key_set(named)
     for at, row in enumerate(rows):
-        found = among(keys[row], named)
+        found = among(keys[np.uint64(row)], named)
         if len(spans):
             for member in range(spans[row, 0], spans[row, 1]):
                 found |= among(members[member], named)
@@ -97,8 +89,9 @@ def _match(
 def _within(
     numbers: NDArray[np.float64], low: float, high: float, rows: Rows, passing: NDArray[np.bool_]
 ) -> None:
-    for at, row in enumerate(rows):
-        passing[at] &= len(numbers) > 0 and (low <= numbers[row]) & (numbers[row] <= high)
+    for at in range(len(rows)):
+        number = numbers[np.uint64(rows[at])] if len(numbers) else np.nan
+        passing[at] &= (low <= number) & (number <= high)
 
 
 def could_overlap(first: Filter, second: Filter) -> bool:

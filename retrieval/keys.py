@@ -94,3 +94,28 @@ def _place(slots: NDArray[np.int32], keys: Keys, used: int, wanted: Keys) -> tup
                 used += 1
             rows[at] = slots[slot]
     return rows, used
+
+
+@njit(cache=True)
+def key_set(keys: Keys) -> Keys:
+    """For `among`. It is sparse, so that a lookup has no branch for the processor to guess wrong."""
+    size = 256
+    while size < 8 * len(keys):
+        size *= 2
+    table = np.full(size, ABSENT)
+    for key in keys:
+        table[_place_in(table, key)] = key
+    return table
+
+
+@njit(cache=True, inline="always")
+def _place_in(table: Keys, key: int) -> np.uint64:
+    place = np.uint64(key & (len(table) - 1))
+    while min(table[place] ^ key, table[place] - ABSENT) > 0:  # it holds neither this key nor none
+        place = (place + np.uint64(1)) & np.uint64(len(table) - 1)
+    return place
+
+
+@njit(cache=True, inline="always")
+def among(key: int, table: Keys) -> bool:
+    return bool(table[_place_in(table, key)] == key)

@@ -8,9 +8,9 @@ from retrieval.caps import admit, cap_arrays
 from retrieval.catalog import Catalog
 from retrieval.cosines import nearest_first, worth_measuring
 from retrieval.errors import InputError
-from retrieval.filters import Condition, Filter, among
+from retrieval.filters import Condition, Filter
 from retrieval.geometry import TYPICAL_NEIGHBOURS, relevance
-from retrieval.keys import ABSENT, Keys, Rows
+from retrieval.keys import ABSENT, Keys, Rows, among, key_set
 from retrieval.search import Candidates, Search
 
 Flags = NDArray[np.bool_]
@@ -89,7 +89,7 @@ def _sift(
     random_cosine: float,
 ) -> tuple[Rows, Keys, NDArray[np.int8], Floats, Floats, bool, float, int, float]:
     groups, keys, living = all_groups[rows], all_keys[rows], alive[rows]
-    excluded = np.sort(excluded) if len(excluded) > 1 else excluded
+    excluded = key_set(excluded)
     allowed = np.empty(len(rows), np.bool_)
     for entry, row in enumerate(rows):
         living[entry] &= row != focal_row
