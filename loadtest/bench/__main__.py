@@ -13,7 +13,17 @@ from typing import Annotated
 import psutil
 import typer
 
-from loadtest.bench import commands, endurance, footprint, kernels, quality, speed, standalone, writes
+from loadtest.bench import (
+    commands,
+    endurance,
+    features,
+    footprint,
+    kernels,
+    quality,
+    speed,
+    standalone,
+    writes,
+)
 from loadtest.bench.case import Case
 from loadtest.bench.processes import ALL_CORES, LOAD_CORE
 from loadtest.bench.report import Report
@@ -34,6 +44,7 @@ def _plan(cases: list[Case], foundations: Path, minutes: float, scale: float) ->
     return {
         "build": on(cases, "Build", footprint.build),
         "http": on(cases, "/related-items", speed.lists),
+        "features": on(cases, "Each feature beside a plain list", features.features),
         "rerank": on([smallest], "/rerank", speed.rerank),
         "dpp": on([typical], "The DPP alone", kernels.dpp),
         "quality": {f"Quality, {foundations.name}": partial(quality.real, foundations, typical.seed)}

@@ -7,6 +7,7 @@ from functools import partial
 from loadtest.bench import feedback
 from loadtest.bench.analysis import planted_log
 from loadtest.bench.case import Case, serve
+from loadtest.bench.footprint import start_seconds
 from loadtest.bench.kernels import calls_per_second
 from loadtest.bench.peer import Peer, Query
 from loadtest.bench.processes import EVENRANK, Cost, cost_of
@@ -31,7 +32,7 @@ def export(case: Case, report: Report) -> None:
 
 def _serve(case: Case) -> Cost:
     with case.evenrank() as server:
-        return Cost(server.start_seconds, server.resident_mb())
+        return Cost(start_seconds(case.evenrank), server.resident_mb())
 
 
 def _on_log(case: Case, lists: int) -> dict[str, Cost]:
