@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression
 
+from ranking.engagement import FEATURES
 from retrieval.keys import key_of, keys_of
 from service.jobs import examples as job
 from service.jobs.logistic import fit_logistic
@@ -12,6 +13,7 @@ from service.opening import opened
 from service.queries import Query
 from service.settings import Settings
 from service.stores.records import RECENT_SAVES, Event
+from tests.running import run
 
 
 @pytest.mark.parametrize(("width", "strength"), [(0, 1), (9, 1), (3, 100)])
@@ -57,3 +59,20 @@ def test_each_row_has_the_features_that_it_had_when_it_was_shown(data, monkeypat
     found = job.stacked(job.examples(log, retriever, history, range(90)))
     assert np.bincount(found.lists).tolist() == list(map(len, expected))
     np.testing.assert_allclose(found.features, np.concatenate(expected), atol=1e-6)
+
+
+def test_a_catalog_in_redis_gives_the_same_features(data, built_synthetic, redis_server, tmp_path):
+    env = {"EVENRANK_REDIS_URL": redis_server.url, "EVENRANK_RETRIEVAL": "redis"}
+    run("build", built_synthetic / "catalog.parquet", "--data", tmp_path / "unused", env=env)
+    in_redis = Settings(redis_url=redis_server.url, retrieval="redis")
+    with opened(data, Settings()) as (local, store), opened(tmp_path / "unused", in_redis) as (remote, _):
+        records = [local.related(Query(item_id=f"{at:05}"), 1.8e9 + at).record("u", ()) for at in range(60)]
+        store.add_lists(records)
+        store.add_events([Event("u", one.ts, one.focal_id, "save", one.item_ids[0]) for one in records])
+        log = TrainingLog(store)
+        here, there = (
+            job.stacked(job.examples(log, engine.retriever, log.history(30), range(60)))
+            for engine in (local, remote)
+        )
+    assert here.features[:, FEATURES.index("taste")].any() and (here.groups == there.groups).all()
+    np.testing.assert_allclose(here.features, there.features, atol=0.01)
