@@ -11,17 +11,9 @@ from retrieval.snapshot import index_snapshot, write_snapshot
 from service.model import Model
 from service.opening import opened
 from service.settings import Settings
-from service.staging import CatalogPart, Stage, retrain
 from service.stores import journals
-from service.stores.base import Store, open_store
+from service.stores.base import Store, open_store, sqlite_path
 from service.stores.sqlite import SqliteStore
-
-__all__ = [
-    "CatalogPart",
-    "Stage",
-    "private_copy",
-    "retrain",
-]  # service.http.simulation imports them from here
 
 
 @contextmanager
@@ -44,16 +36,18 @@ def private_copy(data: Path, settings: Settings) -> Iterator[tuple[Path, Setting
 
 def _link_snapshot(data: Path, settings: Settings, copy: DataFolder, store: Store) -> Model | None:
     """A snapshot never changes, so it need not be copied."""
-    source, file = DataFolder(data), data / "store.sqlite"
+    source = DataFolder(data)
     release = source.current()
     link = copy.folder_of(release)
     link.parent.mkdir()
     link.symlink_to(source.folder_of(release).resolve())
     copy.publish([Release(release.snapshot, release.items)])
-    if not (settings.redis_url or file.exists()):
+    if settings.redis_url:
+        real = open_store(data, settings)
+    elif (file := sqlite_path(data)).exists():
+        real = SqliteStore(file, settings.write_timeout_ms / 1000, read_only=True)
+    else:
         return None
-    timeout = settings.write_timeout_ms / 1000
-    real = open_store(data, settings) if settings.redis_url else SqliteStore(file, timeout, read_only=True)
     with closing(real):
         journals.write_changes(store, list(journals.pending_changes(real, release)))
         return journals.read_model(real, journals.read_control(real).model)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import msgspec
 from pydantic import BaseModel
@@ -12,12 +11,9 @@ from service.engine import Engine
 from service.model import Model
 from service.queries import STRICT, PolicyName
 from service.settings import Experiment, Settings
-from service.stores.base import Store
+from service.stores.base import Store, Traffic
 from service.stores.journals import publish_model
 from service.stores.records import Event, ListRecord
-
-if TYPE_CHECKING:
-    from service.jobs.training_log import Traffic
 
 
 class CatalogPart(msgspec.Struct):
@@ -47,7 +43,7 @@ class Stage(BaseModel):
 
 @dataclass
 class _Recent:
-    traffic: "Traffic"
+    traffic: Traffic
     since: float
 
     def lists(self) -> Iterator[list[ListRecord]]:
@@ -59,9 +55,9 @@ class _Recent:
             yield [one for one in some if one.ts >= self.since or one.type == "save"]
 
 
-def better_model(engine: Engine, traffic: "Traffic", since: float) -> Model | None:
+def better_model(engine: Engine, traffic: Traffic, since: float) -> Model | None:
     """What `evenrank train` would publish, from the traffic since then."""
-    from service.jobs.train import learn  # a service that never trains need not load SciPy's solvers
+    from service.jobs.train import learn  # a service that never trains need not load scikit-learn
 
     try:
         return learn(engine, _Recent(traffic, since)).model

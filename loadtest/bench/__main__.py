@@ -14,14 +14,16 @@ import psutil
 import typer
 
 from loadtest.bench import (
+    analysis,
+    cluster,
     commands,
     endurance,
     features,
     footprint,
     kernels,
     quality,
+    simulation,
     speed,
-    standalone,
     writes,
 )
 from loadtest.bench.case import Case
@@ -59,7 +61,9 @@ def _plan(cases: list[Case], foundations: Path, minutes: float, scale: float) ->
         "overload": on([typical], "Twice the capacity", endurance.overload),
         "export": on([typical], "Export", commands.export),
         "scaling": on([largest], "Beside a tenth of the input", partial(commands.scaling, scale)),
-        **{name: {name.capitalize(): partial(standalone.run, name, scale)} for name in standalone.NAMES},
+        "analysis": {"Analysis": partial(analysis.run, scale)},
+        "cluster": {"The catalog in Redis": partial(cluster.run, scale)},
+        "simulation": {"The simulator": partial(simulation.run, scale)},
         "soak": on([typical], f"Soak for {minutes:g} minutes", partial(endurance.soak, minutes)),
     }
 

@@ -5,13 +5,13 @@ from dataclasses import replace
 from functools import partial
 
 from loadtest.bench import feedback
-from loadtest.bench.analysis import planted_log
 from loadtest.bench.case import Case, serve
 from loadtest.bench.footprint import start_seconds
 from loadtest.bench.kernels import calls_per_second
 from loadtest.bench.peer import Peer, Query
 from loadtest.bench.processes import EVENRANK, Cost, cost_of
 from loadtest.bench.report import Report
+from loadtest.planted import planted_log
 from retrieval.reading.writing import write_table
 
 LOGGED_LISTS, ANALYSED_USERS, SIMULATED_USERS = 5_000, 5_000, 200  # the smaller of each pair

@@ -73,7 +73,7 @@ async def add_events(body: NewEvents, worker: CurrentWorker) -> Accepted:
     return {"accepted": accepted, "duplicates": len(new) - accepted}
 
 
-@router.delete("/users/{id:path}")
+@router.delete("/users/{id:text}")
 async def erase_user(id: str, worker: CurrentWorker) -> Erased:
     """Erase all that is stored about a user, and store nothing about that id for the next 24 hours."""
     await worker.access.write(worker.store.erase, id, worker.now())

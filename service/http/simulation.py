@@ -9,8 +9,8 @@ from pydantic import BaseModel, NonNegativeInt
 
 from service.http.answers import CurrentWorker, Refusal
 from service.http.worker import Worker
-from service.private_copy import CatalogPart, Stage, retrain
 from service.queries import STRICT
+from service.staging import CatalogPart, Stage, retrain
 
 SIMULATED_TIME = b"x-evenrank-simulated-time"
 LAST_SECOND = 253_402_300_799  # of the year 9999

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ranking.engagement import ACTIONS
-from service.stores.base import Store
+from service.stores.base import Traffic
 from service.stores.records import Event, ListRecord
 
 FLAGS = (*ACTIONS, "impression")
@@ -38,15 +38,15 @@ class Joined:
 
 
 class Feedback:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, traffic: Traffic) -> None:
+        self._traffic = traffic
         self._waiting: dict[tuple[str | None, str], list[Event]] = defaultdict(list)
-        for event in chain.from_iterable(store.events()):
+        for event in chain.from_iterable(traffic.events()):
             self._waiting[event.request_id, event.user_id].append(event)
 
     def joined(self) -> Iterator[Joined]:
         pages = set()
-        for stored in self._store.lists():
+        for stored in self._traffic.lists():
             lists = []
             for record in stored:
                 if record.first_position > 1:  # a page that was fetched twice was shown once

@@ -15,7 +15,8 @@ from retrieval.errors import InputError, Unavailable
 from retrieval.items import ItemBatch
 from retrieval.keys import ABSENT
 from retrieval.tones import Tones
-from service.jobs.settling import Built, refuse_if_cut_short, settle_live_changes
+from service.jobs.settling import Built, refuse_if_cut_short, refuse_if_unfit, settle
+from service.settings import Settings
 from service.stores import journals
 from service.stores.redis_server import ServerStore
 
@@ -36,11 +37,12 @@ def load_catalog(
     force: bool = False,
     prefer_file: bool = False,
     partitions: int | None = None,
+    settings: Settings | None = None,
 ) -> Built:
     registry = Registry(store.nodes)
     with registry.lock():
         try:
-            return _load_and_publish(source, store, registry, force, prefer_file, partitions)
+            return _load_and_publish(source, store, registry, force, prefer_file, partitions, settings)
         except Unavailable as error:
             raise Unavailable(f"{error}; run the same command again to go on from where it stopped") from None
 
@@ -52,6 +54,7 @@ def _load_and_publish(
     force: bool,
     prefer_file: bool,
     partitions: int | None,
+    settings: Settings | None,
 ) -> Built:
     published = registry.read()
     last = published.catalogs[-1] if published.catalogs else None
@@ -66,13 +69,17 @@ def _load_and_publish(
     if last and not force:
         refuse_if_cut_short(_share_lost(store, last, retriever))
 
-    changed = list({change.item_id for change in journals.pending_changes(store, release)})
+    changes = list(journals.pending_changes(store, release))
+    changed = list({change.item_id for change in changes})
     in_file: dict[str, Item] = {}
     for start in range(0, len(changed), SAMPLE):
         in_file |= retriever.items(changed[start : start + SAMPLE])
-    release, live = settle_live_changes(store, retriever, in_file.get, release, prefer_file)
+    settled = settle(changes, retriever, in_file.get, release, prefer_file)
+    release, live = settled.release, settled.live
     registry.update(draft=replace(loaded.draft, prefer_file=prefer_file))
-    retriever.apply(journals.pending_changes(store, release), through=release.replaced)
+    retriever.apply(settled.changes, through=release.replaced)
+    if settings:
+        refuse_if_unfit(retriever, settings)
     registry.publish(replace(manifest, release=release))
     counts = geometry.counts.tolist()
     return Built(release, manifest.dimensions, counts, list(loaded.kinds), live, loaded.resumed)

@@ -13,7 +13,6 @@ from retrieval.search import Retriever
 from service.engine import Engine
 from service.settings import Settings
 from service.stores import journals
-from service.stores.base import Store
 
 
 @dataclass
@@ -82,17 +81,3 @@ def settle(
         "lose their live changes to the file": overruled,
     }
     return Settled(release, changes, {phrase: len(items) for phrase, items in fates.items() if items})
-
-
-def settle_live_changes(
-    store: Store,
-    retriever: Retriever,
-    file_item: Callable[[str], Item | None],
-    release: Release,
-    prefer_file: bool,
-) -> tuple[Release, dict[str, int]]:
-    """`settle`, for a caller that has not read the journal."""
-    settled = settle(
-        list(journals.pending_changes(store, release)), retriever, file_item, release, prefer_file
-    )
-    return settled.release, settled.live

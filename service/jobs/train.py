@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 from scipy.special import expit, logit
+from sklearn.linear_model import LogisticRegression
 from tqdm import tqdm
 
 from ranking.engagement import ACTIONS, FEATURES, Floats
 from retrieval.errors import InputError
 from service.engine import Engine
 from service.jobs.examples import Examples, examples, stacked
-from service.jobs.logistic import fit_logistic
-from service.jobs.training_log import POSITION_STARTS, Traffic, TrainingLog
+from service.jobs.training_log import POSITION_STARTS, TrainingLog
 from service.model import ItemHistory, Model
-from service.stores.base import Store
+from service.stores.base import Store, Traffic
 from service.stores.journals import publish_model
 
 MIN_LISTS, MIN_EVENTS = 50, 20
@@ -118,12 +118,16 @@ def _fit(examples: Examples, history: ItemHistory, actions: Iterable[int] = rang
         # Rare events carry the information, so an even sample of the other rows, weighted, loses next to none.
         stride = max(1, (len(happened) - events) // max(NON_EVENTS_FOR_EACH * events, MIN_NON_EVENTS))
         rows = np.flatnonzero(happened | (np.random.default_rng(0).integers(stride, size=len(happened)) == 0))
-        features, weights = examples.features.take(rows, axis=0), np.where(happened[rows], 1.0, stride)
-        fit = fit_logistic(features, examples.places[rows], place_count, happened[rows], weights)
-        typical = np.log(np.average(np.exp(fit.position_effects), weights=rows_by_place))
-        model.coefficients[action, : len(fit.coefficients)] = fit.coefficients
-        model.intercepts[action] = fit.intercept + typical
-        model.position_effects[action] = fit.position_effects - typical
+        design = np.hstack((examples.features[rows], np.eye(place_count)[examples.places[rows]]))
+        fit = LogisticRegression(
+            solver="newton-cholesky", tol=1e-6
+        )  # the default stops early on rare actions
+        fit.fit(design, happened[rows], np.where(happened[rows], 1.0, stride))
+        coefficients, effects = np.split(fit.coef_[0], [-place_count])
+        typical = np.log(np.average(np.exp(effects), weights=rows_by_place))
+        model.coefficients[action, : len(coefficients)] = coefficients
+        model.intercepts[action] = fit.intercept_[0] + typical
+        model.position_effects[action] = effects - typical
     return model
 
 

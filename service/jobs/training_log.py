@@ -1,9 +1,8 @@
 """The logged lists and their feedback, as arrays in time order."""
 
 from collections import defaultdict
-from collections.abc import Iterator
 from itertools import count
-from typing import NamedTuple, Protocol, cast
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,22 +13,12 @@ from ranking.engagement import ACTIONS, Floats, item_rates
 from retrieval.keys import Rows, keys_of
 from service.jobs.feedback import Feedback, Joined
 from service.model import ItemHistory
-from service.stores.base import Store
-from service.stores.records import RECENT_SAVES, Event, ListRecord
+from service.stores.base import Traffic
+from service.stores.records import RECENT_SAVES
 
 POSITION_STARTS = np.array([*range(1, 21), 21, 31, 51, 101])  # deep positions share an effect
 MAX_HISTORY_ITEMS = 2_000_000  # the most shown; others count as average
-_MOMENT = np.dtype(
-    [("ts", float), ("user", np.int64), ("item", np.int64)]
-)  # of a list's focal item, or a save
-
-
-class Traffic(Protocol):
-    """What training reads of a store."""
-
-    def lists(self) -> Iterator[list[ListRecord]]: ...
-
-    def events(self) -> Iterator[list[Event]]: ...
+_MOMENT = np.dtype([("ts", float), ("user", np.int64), ("item", np.int64)])  # of a list or a save
 
 
 class Shown(NamedTuple):
@@ -49,7 +38,7 @@ class TrainingLog:
     """
 
     def __init__(self, traffic: Traffic) -> None:
-        feedback = Feedback(cast(Store, traffic))
+        feedback = Feedback(traffic)
         users, items = _numbering(), _numbering()
         lists, saves, lengths, parts = [], [], [np.empty(0, np.int64)], [_no_rows()]
         for joined in tqdm(feedback.joined(), "Reading the log", unit=" batches", delay=2, disable=None):

@@ -19,7 +19,14 @@ class Entry(NamedTuple):
     body: bytes
 
 
-class Store(Protocol):
+class Traffic(Protocol):
+    def events(self) -> Iterator[list[Event]]:
+        """All of them, some at a time, in no particular order."""
+
+    def lists(self) -> Iterator[list[ListRecord]]: ...
+
+
+class Store(Traffic, Protocol):
     remote: bool  # whether reads wait on the network
 
     def add_events(self, events: Sequence[Event]) -> list[bool]:
@@ -30,11 +37,6 @@ class Store(Protocol):
     def users(self, user_ids: Sequence[str]) -> list[UserState]: ...
 
     def erase(self, user_id: str, now: float) -> None: ...
-
-    def events(self) -> Iterator[list[Event]]:
-        """All of them, some at a time, in no particular order."""
-
-    def lists(self) -> Iterator[list[ListRecord]]: ...
 
     def expire(self, before: float) -> None:
         """Delete older lists and events. What users hid stays hidden."""

@@ -80,6 +80,19 @@ def test_the_file_does_not_win_over_a_change_made_during_its_build(data, built_s
     assert before > 0 and during == -1
 
 
+@pytest.mark.parametrize("retrieval", ["faiss", "redis"])
+def test_a_catalog_that_does_not_fit_the_settings_is_not_published(tmp_path, request, retrieval):
+    url = request.getfixturevalue("redis_server").url if retrieval == "redis" else ""
+    settings = Settings(retrieval=retrieval, redis_url=url, defaults={"max_per": {"brand": 2}})
+    clustered(30).write_parquet(tmp_path / "fit.parquet")
+    clustered(30).drop("brand").write_parquet(tmp_path / "unfit.parquet")
+    built = build(CatalogFile(tmp_path / "fit.parquet"), tmp_path, settings)
+    with pytest.raises(InputError, match=r"cannot take effect.*'brand'"):
+        build(CatalogFile(tmp_path / "unfit.parquet"), tmp_path, settings)
+    with opened(tmp_path, settings) as (engine, _):
+        assert engine.retriever.name == built.release.snapshot
+
+
 def test_a_summary_survives_an_ascii_output(tmp_path):
     clustered(3).rename({"size": "größe"}).write_parquet(tmp_path / "catalog.parquet")
     done = run("build", tmp_path / "catalog.parquet", "--data", tmp_path, env={"PYTHONIOENCODING": "ascii"})

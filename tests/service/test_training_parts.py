@@ -1,31 +1,16 @@
-"""Training's solver against scikit-learn, and its batched features against serving's own, a list at a time."""
+"""Training's batched features against serving's own, a list at a time."""
 
 import numpy as np
-import pytest
-from sklearn.linear_model import LogisticRegression
 
 from ranking.engagement import FEATURES
 from retrieval.keys import key_of, keys_of
 from service.jobs import examples as job
-from service.jobs.logistic import fit_logistic
 from service.jobs.training_log import TrainingLog
 from service.opening import opened
 from service.queries import Query
 from service.settings import Settings
 from service.stores.records import RECENT_SAVES, Event
 from tests.running import run
-
-
-@pytest.mark.parametrize(("width", "strength"), [(0, 1), (9, 1), (3, 100)])
-def test_the_fit_is_scikit_learns(width, strength):
-    rng = np.random.default_rng(width)
-    features = rng.normal(size=(5000, width)).astype(np.float32)
-    places, weights = rng.integers(5, size=5000).astype(np.int8), rng.integers(1, 9, 5000) * 1.0
-    happened = rng.logistic(size=5000) < strength * features @ rng.normal(size=width) - places / 2 - 1
-    ours = fit_logistic(features, places, 6, happened, weights)
-    theirs = LogisticRegression(solver="newton-cholesky", tol=1e-10)
-    theirs.fit(np.hstack((features, np.eye(6)[places])), happened, weights)
-    assert np.hstack(ours) == pytest.approx(np.append(theirs.intercept_, theirs.coef_), abs=0.01)
 
 
 def test_each_row_has_the_features_that_it_had_when_it_was_shown(data, monkeypatch):
