@@ -16,6 +16,7 @@ from loadtest.bench.report import Report
 WARM_UP = 0.15  # of a scenario's length
 MOST_PER_SECOND = 15_000  # enough different requests that none is sent twice
 LATENCY_LOAD = 0.7  # of the peer's capacity
+LATENCY_LENGTH = 4  # scenarios, as a percentile needs more requests than a rate does
 
 
 def timed(
@@ -48,7 +49,7 @@ def lists(case: Case, report: Report) -> None:
     with case.peer() as peer:
         capacity = timed(peer, list_requests(case), seconds).rate()
         rate = capacity * LATENCY_LOAD
-        p99 = timed(peer, list_requests(case), 2 * seconds, rate).milliseconds(99)
+        p99 = timed(peer, list_requests(case), LATENCY_LENGTH * seconds, rate).milliseconds(99)
         bare = {
             effort: timed(peer, list_requests(case, "/nearest", ef_search=effort), seconds).rate()
             for effort in (200, 64)
@@ -59,7 +60,7 @@ def lists(case: Case, report: Report) -> None:
         ) -> float:
             ours = timed(server, requests, seconds).rate()
             report.ratio(f"{name}: requests/s", ours, capacity, at_least=times)
-            latency = timed(server, requests[::-1], 2 * seconds, rate).milliseconds(99)
+            latency = timed(server, requests[::-1], LATENCY_LENGTH * seconds, rate).milliseconds(99)
             report.ratio(f"{name}: p99 in ms at {rate:,.0f}/s", latency, p99, at_most=slower)
             return ours
 

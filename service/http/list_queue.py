@@ -3,6 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import Callable, Coroutine, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from time import perf_counter
 from typing import NotRequired
@@ -21,6 +22,7 @@ from service.stores.records import NOBODY, UserState
 
 AT_ONCE = 32
 FEWEST_ADMITTED = 128
+LULL_SECONDS = 0.005
 SECONDS_AROUND_THE_ENGINE = 0.00015  # HTTP and logging, with room for the refusals made meanwhile
 
 
@@ -68,6 +70,7 @@ class ListQueue:
         self._line: deque[_Request] = deque()  # their users are known
         self._tasks: set[asyncio.Task[None]] = set()
         self._unanswered = 0
+        self._emptied, self._next_lull = asyncio.Event(), asyncio.Lock()
         self._seconds_each = 0.0001
 
     @property
@@ -90,6 +93,14 @@ class ListQueue:
         if isinstance(outcome := await outcomes.get(), Exception):
             raise outcome
         return outcome
+
+    async def lull(self) -> None:
+        """Waits briefly for the last answer in hand to go out. Work that starts then holds up the fewest."""
+        async with self._next_lull:
+            self._emptied.clear()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(LULL_SECONDS):
+                    await self._emptied.wait()
 
     def _take_arrivals(self) -> None:
         requests, self._arrivals = self._arrivals, []
@@ -160,6 +171,8 @@ class ListQueue:
             request.reply(answer)
         for slate, degraded in served:
             self._recorder.note(slate, engine.running, degraded)
+        if not self._unanswered:
+            self._emptied.set()
 
 
 def _described(slate: Slate, degraded: bool) -> RelatedItems:

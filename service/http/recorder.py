@@ -1,6 +1,8 @@
 """Notes what was served, and writes it to the store in batches, off the request path."""
 
 import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
 import numpy as np
 import structlog
@@ -22,12 +24,12 @@ log = structlog.get_logger()
 
 class Recorder:
     def __init__(self, access: StoreAccess, counts: SharedCounts, metrics: Metrics) -> None:
-        self.failing = False
         self._access, self._counts, self._metrics = access, counts, metrics
         self._lists: list[ListRecord] = []
         self._focal: list[int] = []
         self._buffered = 0
-        self._flushing = asyncio.Lock()
+        self._turn = asyncio.Lock()
+        self._unwritten: set[str] = set()
 
     def note(self, slate: Slate, running: tuple[str, ...], degraded: bool) -> None:
         self._metrics.list_served(slate, degraded)
@@ -42,28 +44,36 @@ class Recorder:
         else:
             self._metrics.count("lists_unlogged")
 
-    async def flush(self, now: float) -> None:
-        """Lists wait for the store to come back. Counts that it misses stay with this worker alone."""
-        async with self._flushing:
-            await self._write(now)
+    @property
+    def failing(self) -> bool:
+        return bool(self._unwritten)
 
-    async def _write(self, now: float) -> None:
-        write, store = self._access.write, self._access.store
-        if self._focal:
-            self._counts.count(FOCAL, np.array(self._focal), now)
-            self._focal.clear()
-        counted = self._counts.outgoing(now)
-        try:
+    async def write_lists(self) -> None:
+        """They wait for the store to come back."""
+        async with self._writing("lists"):
             for _ in range(0, len(self._lists), BATCH):
                 batch = self._lists[:BATCH]
-                await write(store.add_lists, batch, patient=True)
+                await self._access.write(self._access.store.add_lists, batch, patient=True)
                 del self._lists[: len(batch)]
                 self._buffered -= sum(len(record.item_ids) for record in batch)
-            if counted:
-                await write(store.append, COUNTS, counted, patient=True)
-        except Unavailable as error:
-            if not self.failing:
-                log.error("lists_not_logged", waiting=len(self._lists), cause=str(error))
-            self.failing = True
-        else:
-            self.failing = False
+
+    async def write_counts(self, now: float) -> None:
+        """Those that the store misses stay with this worker alone."""
+        async with self._writing("counts"):
+            if self._focal:
+                self._counts.count(FOCAL, np.array(self._focal), now)
+                self._focal.clear()
+            if counted := self._counts.outgoing(now):
+                await self._access.write(self._access.store.append, COUNTS, counted, patient=True)
+
+    @asynccontextmanager
+    async def _writing(self, what: str) -> AsyncIterator[None]:
+        async with self._turn:
+            try:
+                yield
+            except Unavailable as error:
+                if what not in self._unwritten:
+                    log.error(f"{what}_not_logged", waiting=len(self._lists), cause=str(error))
+                self._unwritten.add(what)
+            else:
+                self._unwritten.discard(what)

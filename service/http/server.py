@@ -28,6 +28,7 @@ from service.http.worker import Worker
 from service.logs import log_as_json
 from service.opening import opened, use_one_thread
 from service.settings import Settings
+from service.stores.base import note_store
 
 DRAIN_SECONDS = 20
 
@@ -71,6 +72,8 @@ def serve(data: Path, settings: Settings, announce: Callable[[str], None], simul
     writable = settings.retrieval == "faiss" and os.access(data, os.W_OK)
     held = DataFolder(data).in_use() if writable else nullcontext()
     with held, _bind(settings) as listener, tempfile.TemporaryDirectory(prefix="evenrank-") as metrics_folder:
+        if not settings.redis_url:
+            note_store(data, in_redis=False)
         factory = _AppFactory(data.absolute(), settings, Path(metrics_folder), simulation)
         app: Gate | _AppFactory = factory
         if settings.workers == 1:
@@ -78,6 +81,7 @@ def serve(data: Path, settings: Settings, announce: Callable[[str], None], simul
         else:
             with opened(data, settings):  # a mistake gets one message, not one from each worker
                 pass
+        note_store(data, in_redis=bool(settings.redis_url))  # only now is Redis known to answer
         config = uvicorn.Config(
             app, factory=app is factory, workers=settings.workers, loop="uvloop", http=ListProtocol, ws="none",
             lifespan="on", log_config=None, access_log=False, server_header=False, proxy_headers=False,

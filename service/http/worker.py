@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,6 +14,7 @@ from retrieval.data_folder import DataFolder, Release
 from retrieval.errors import InputError, Unavailable
 from retrieval.search import Retriever
 from service.engine import Engine
+from service.http.background import Job, release_memory, repeating
 from service.http.folding import fold_in_background
 from service.http.group_commit import GroupCommit
 from service.http.list_queue import ListQueue
@@ -54,7 +55,6 @@ class Worker:
         self.control = journals.read_control(self.store)
         self._catching_up = asyncio.Lock()
         self._refused: tuple[Release | None, float] = None, 0.0
-        self._stopping = asyncio.Event()
         self._adopt(self._open(self.release), journals.read_model(self.store, self.control.model))
         self._warm_up()
 
@@ -115,7 +115,14 @@ class Worker:
         self._adopt(self.engine, model)
 
     async def flush(self) -> None:
-        await self.recorder.flush(self.now())
+        await self._log_lists()
+        await self._share_counts()
+
+    async def _log_lists(self) -> None:
+        await asyncio.shield(self.recorder.write_lists())  # cut short, it could write a list twice
+
+    async def _share_counts(self) -> None:
+        await asyncio.shield(self.recorder.write_counts(self.now()))
 
     async def _follow_store(self) -> None:
         if (retriever := self.engine.retriever).remote:
@@ -159,41 +166,23 @@ class Worker:
         if days := self.settings.retention_days:
             await asyncio.to_thread(self.store.expire, time.time() - days * 86_400)
 
-    async def _repeat(self, job: Callable[[], Awaitable[None]], seconds: float) -> None:
-        last_failure = ""
-        while not self._stopping.is_set():
-            try:
-                await job()
-                last_failure = ""
-            except Unavailable:
-                pass  # StoreAccess has logged it
-            except Exception as error:
-                if repr(error) != last_failure:
-                    log.exception("background_job_failed", job=job.__name__)
-                last_failure = repr(error)
-            with suppress(TimeoutError):
-                async with asyncio.timeout(seconds):
-                    await self._stopping.wait()
-
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        jobs = {
+        pauses: dict[Job, float] = {
             self._follow_store: TICK,
             self._follow_catalog: TICK,
+            self._log_lists: TICK / 2,
+            self._share_counts: TICK,
             self._fold: 1,
             self._squash: 5,
+            release_memory: 30,
             self._expire: 3600,
         }
-        tasks = [asyncio.create_task(self._repeat(job, seconds)) for job, seconds in jobs.items()]
-        flushing = asyncio.create_task(self._repeat(self.flush, TICK))
         log.info("ready", snapshot=self.release.snapshot, items=self.engine.retriever.size)
         try:
-            yield
+            async with repeating(pauses, self.lists.lull):
+                yield
         finally:
-            self._stopping.set()
-            for task in tasks:
-                task.cancel()
-            await asyncio.gather(flushing, *tasks, return_exceptions=True)
             await self.flush()
             self.access.close()
             with suppress(Unavailable):

@@ -15,7 +15,7 @@ from service.jobs.load import load_catalog
 from service.jobs.settling import Built
 from service.settings import Settings
 from service.stores import journals
-from service.stores.base import SQLITE_FILE, note_redis_store
+from service.stores.base import SQLITE_FILE, note_store
 from service.stores.moving import Movable, copy_store
 from service.stores.redis import open_redis
 from service.stores.redis_server import ServerStore
@@ -73,7 +73,7 @@ def migrate(
             snapshot = _Snapshot(catalog.tones, catalog.rows, catalog.batches)
             moved.catalog = load_catalog(snapshot, target, force=True, partitions=partitions)
             note("catalog")
-    note_redis_store(data)
+    note_store(data, in_redis=True)
     return moved
 
 

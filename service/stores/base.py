@@ -5,12 +5,15 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
+import structlog
+
 from retrieval.data_folder import DataFolder
 from retrieval.errors import InputError
 from service.settings import Settings
 from service.stores.records import Event, ListRecord, UserState
 
 SQLITE_FILE, _REDIS_NOTE = "store.sqlite", "served-with-redis"  # in a data folder
+log = structlog.get_logger()
 
 
 class Entry(NamedTuple):
@@ -60,21 +63,27 @@ def open_store(folder: Path, settings: Settings) -> Store:
     if settings.redis_url:
         from service.stores.redis import open_redis
 
-        store = open_redis(settings.redis_url, timeout)
-        note_redis_store(folder)
-        return store
+        return open_redis(settings.redis_url, timeout)
     from service.stores.sqlite import SqliteStore
 
     return SqliteStore(sqlite_path(folder), timeout)
 
 
-def note_redis_store(folder: Path) -> None:
-    with suppress(OSError):  # a replica needs no folder, nor one that it can write to
-        (folder / _REDIS_NOTE).touch()
+def note_store(folder: Path, in_redis: bool) -> None:
+    """A service chooses its folder's store, and the other commands have to follow."""
+    note = folder / _REDIS_NOTE
+    if in_redis:
+        with suppress(OSError):  # a replica needs no folder, nor one that it can write to
+            note.touch()
+    elif note.exists():
+        log.warning(
+            "store_changed", cause="now SQLite, without what Redis holds", remedy="set EVENRANK_REDIS_URL"
+        )
+        note.unlink()
 
 
 def sqlite_path(folder: Path) -> Path:
-    """Refused where the store is in Redis: an erasure or a log would otherwise quietly miss what is there."""
+    """Refused where the store is in Redis: a command would otherwise quietly miss what is there."""
     if (note := folder / _REDIS_NOTE).exists():
         raise InputError(
             f"the feedback and live changes of {folder} are in Redis; set EVENRANK_REDIS_URL, "

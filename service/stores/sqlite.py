@@ -101,8 +101,13 @@ class SqliteStore:
 
     def users(self, user_ids: Sequence[str]) -> list[UserState]:
         keys = list(map(key_of, user_ids))
-        statement = "SELECT user, saves, hidden FROM json_each(?) CROSS JOIN users ON user = value"
-        found = {user: digits for user, *digits in self._file.query(statement, str(keys))}
+        if len(keys) == 1:  # the usual case below capacity, and far less for SQLite to do
+            rows = self._file.query("SELECT * FROM users WHERE user = ?", keys[0])
+        else:
+            rows = self._file.query(
+                "SELECT users.* FROM json_each(?) CROSS JOIN users ON user = value", str(keys)
+            )
+        found = {user: digits for user, *digits in rows}
         return [UserState.from_digits(*found[key]) if key in found else NOBODY for key in keys]
 
     def erase(self, user_id: str, now: float) -> None:

@@ -19,7 +19,7 @@ _PRAGMAS = """
     PRAGMA secure_delete = ON;
     PRAGMA temp_store = MEMORY; -- or each statement copies the pages that it changes to a file
     PRAGMA wal_autocheckpoint = 4000;
-    PRAGMA cache_size = -8192; -- KiB, enough that filing the inbox does not write a page twice
+    PRAGMA cache_spill = 4000; -- changed pages, enough that filing the inbox writes none twice
 """
 
 

@@ -15,7 +15,7 @@ from service.stores import sqlite_inbox
 from service.stores.base import open_store, read_all
 from service.stores.records import ERASURE_QUIET_SECONDS, RECENT_SAVES, Event, ListRecord, encode
 from service.stores.sqlite import SqliteStore
-from tests.running import free_port, run
+from tests.running import Service, free_port, run
 
 
 def event(number, kind="save", user="u", item="i", ts=100.0):
@@ -228,16 +228,16 @@ class TestRedis(StoreContract):
         return lambda: open_store(tmp_path, Settings(redis_url=redis_server.url))
 
 
-def test_a_folder_whose_store_is_in_redis_gets_no_empty_one(data, redis_server, tmp_path):
-    open_store(data, Settings(redis_url=redis_server.url)).close()
-    done = run("logs", "--data", data, "--out", tmp_path / "log.csv", check=False)
+def test_commands_follow_the_store_that_the_service_chose(data, redis_server, tmp_path):
+    logs = "logs", "--data", data, "--out", tmp_path / "log.csv"
+    with Service(data, env={"EVENRANK_REDIS_URL": redis_server.url}):
+        done = run(*logs, check=False)
     assert done.returncode and "set EVENRANK_REDIS_URL" in done.stderr
     assert not (tmp_path / "log.csv").exists()
-    (data / "served-with-redis").unlink()
-    open_store(data, Settings()).close()
+    with Service(data) as service:
+        assert "store_changed" in service.output() and "0 rows" in run(*logs).stdout
 
 
-def test_a_stopped_redis_is_reported_with_its_remedy_and_leaves_the_folder_on_sqlite(tmp_path):
+def test_a_stopped_redis_is_reported_with_its_remedy(tmp_path):
     with pytest.raises(Unavailable, match="check that it is running"):
         open_store(tmp_path, Settings(redis_url=f"redis://127.0.0.1:{free_port()}"))
-    open_store(tmp_path, Settings()).close()

@@ -1,0 +1,47 @@
+"""Runs a worker's background jobs, each again and again."""
+
+import asyncio
+import ctypes
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+
+import structlog
+
+from retrieval.errors import Unavailable
+
+Job = Callable[[], Awaitable[None]]
+log = structlog.get_logger()
+
+
+@asynccontextmanager
+async def repeating(pauses: dict[Job, float], lull: Job) -> AsyncIterator[None]:
+    """After each run a job waits for its pause, in seconds, and then for a lull. On leaving, all are cancelled."""
+    tasks = [asyncio.create_task(_repeat(job, seconds, lull)) for job, seconds in pauses.items()]
+    try:
+        yield
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+
+async def _repeat(job: Job, seconds: float, lull: Job) -> None:
+    last_failure = ""
+    while True:
+        try:
+            await job()
+            last_failure = ""
+        except Unavailable:
+            pass  # StoreAccess has logged it
+        except Exception as error:
+            if repr(error) != last_failure:
+                log.exception("background_job_failed", job=job.__name__)
+            last_failure = repr(error)
+        await asyncio.sleep(seconds)
+        await lull()
+
+
+async def release_memory() -> None:
+    """glibc keeps what a large batch or a replaced snapshot has freed, until it is asked to give it back."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        await asyncio.to_thread(trim, 0)
