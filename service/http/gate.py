@@ -90,14 +90,12 @@ class Gate:
             send(status, content)
             self._answered("POST", _LISTS_ROUTE, status, started)
 
-        if self.worker.lists.full:  # refused unparsed, or refusals would crowd out the answers
-            return reply(Overloaded())
         try:
             self._admit("POST", LISTS, headers)
             _require_body(headers, handler.limit)
-            return self.worker.lists.submit(handler.parse(body), reply)
+            self.worker.lists.submit(handler.parse(body), reply)
         except Exception as error:
-            return reply(error)
+            reply(error)
 
     def _admit(self, method: str, path: str, headers: Headers) -> None:
         self._access.check(method, path, headers)

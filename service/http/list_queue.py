@@ -20,7 +20,7 @@ from service.rerank import Entry
 from service.slate import Slate
 from service.stores.records import NOBODY, UserState
 
-AT_ONCE = 32
+AT_ONCE = 64
 FEWEST_ADMITTED = 128
 LULL_SECONDS = 0.005
 SECONDS_AROUND_THE_ENGINE = 0.00015  # HTTP and logging, with room for the refusals made meanwhile
@@ -80,14 +80,14 @@ class ListQueue:
         return self._unanswered >= FEWEST_ADMITTED and wait > self._max_wait
 
     def submit(self, query: Query, reply: Reply) -> None:
+        if self.full:
+            raise Overloaded
         if not self._arrivals:
             asyncio.get_running_loop().call_soon(self._take_arrivals)
         self._arrivals.append(_Request(query, reply))
         self._unanswered += 1
 
     async def answer(self, query: Query) -> RelatedItems:
-        if self.full:
-            raise Overloaded
         outcomes = asyncio.Queue[RelatedItems | Exception]()
         self.submit(query, outcomes.put_nowait)
         if isinstance(outcome := await outcomes.get(), Exception):

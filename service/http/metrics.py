@@ -80,6 +80,11 @@ class Metrics:
     def count(self, name: str, amount: int = 1) -> None:
         self._counters[_COUNTER_NUMBERS[name]] += amount
 
+    def shed(self) -> None:
+        """A list request that was refused before it reached the gate."""
+        self._statuses[0, 503] += 1
+        self.count("requests_shed")
+
     def compile(self, slate: Slate) -> None:
         """Runs the counting code once, on copies."""
         _list(self._stages.copy(), self._lists.copy(), 0, slate.groups, 1, False, slate.seconds)
