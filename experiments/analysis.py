@@ -24,7 +24,7 @@ from experiments.sections import checks, decision, effects, exposure, levels, se
 from experiments.study import LeftOut, Result, Study
 from experiments.verdict import conclude
 from retrieval.errors import InputError
-from retrieval.reading.writing import with_progress
+from retrieval.writing import with_progress
 
 FORMAT_VERSION = 1
 DEFAULT_MARGIN = 0.01

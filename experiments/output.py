@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from retrieval.errors import InputError
-from retrieval.reading.writing import replacing
+from retrieval.writing import replacing
 
 
 def check_folder(out: Path) -> None:

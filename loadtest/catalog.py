@@ -16,8 +16,8 @@ from loadtest import wardrobe
 from loadtest.wardrobe import Indices
 from retrieval.errors import InputError
 from retrieval.items import MAX_DIMENSIONS, unit_vectors
-from retrieval.reading.writing import with_progress, write_table
 from retrieval.tones import FOUR_RANGES, NO_PERSON
+from retrieval.writing import with_progress, write_table
 
 TONE_MIX = np.array([0.45, 0.32, 0.15, 0.08])
 TONE_MIX_CONCENTRATION = 20  # of the Dirichlet distribution from which each topic draws its own mix

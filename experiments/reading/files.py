@@ -6,7 +6,8 @@ from pathlib import Path
 import polars as pl
 
 from retrieval.errors import InputError
-from retrieval.reading.formats import ROW, header_key
+from retrieval.reading.columns import matching
+from retrieval.reading.formats import ROW
 from retrieval.reading.tables import Table
 
 BATCH_ROWS = 1_000_000
@@ -31,12 +32,12 @@ def log_batches(path: Path, required: Sequence[str], optional: Sequence[str]) ->
 
 
 def standard_names(
-    headers: Sequence[str], required: Sequence[str], optional: Sequence[str] = ()
+    headers: Sequence[str], required: Sequence[str], optional: Sequence[str]
 ) -> dict[str, str]:
     """The standard name of each header that has one, whatever its case or spacing."""
     names: dict[str, str] = {}
     for name in (*required, *optional):
-        matches = [header for header in headers if header_key(header) == header_key(name)]
+        matches = matching(headers, [name])
         if len(matches) > 1:
             raise InputError(f"the columns {' and '.join(matches)} both mean {name}; remove or rename one")
         names |= dict.fromkeys(matches, name)

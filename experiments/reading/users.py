@@ -7,7 +7,7 @@ import polars as pl
 from experiments.reading import values
 from experiments.reading.files import standard_names
 from retrieval.errors import InputError
-from retrieval.reading.cells import read_cells
+from retrieval.reading.columns import refuse_lookalikes
 from retrieval.reading.formats import ROW
 from retrieval.reading.inference import infer_readings
 from retrieval.reading.tables import Table
@@ -21,18 +21,15 @@ def read_users(path: Path) -> pl.DataFrame:
     source = Table(path, ["user_id"])
     names = {header: plain_name(header) for header in source.headers}
     names |= standard_names(source.headers, ["user_id"], ["new_user"])
-    if len(set(names.values())) < len(names):
-        raise InputError("two columns differ only in case or spacing; rename one")
+    refuse_lookalikes(names, "in the report")
     frames = [frame.rename(names) for frame in source.batches() if len(frame)]
     if not frames:
         raise InputError("it has no rows; give one for each user")
     table = pl.concat(frames)
     traits = [column for column in table.drop(NOT_TRAITS, strict=False) if column.null_count() < len(column)]
     texts = [column.name for column in traits if column.dtype == pl.String]
-    readings = infer_readings([table], texts).readings
-    traits = [
-        read_cells(column, readings.get(column.name)) if column.name in texts else column for column in traits
-    ]
+    inference = infer_readings([table], texts)
+    traits = [inference.read(column) if column.name in texts else column for column in traits]
     typed = [_trait(column) for column in traits if not column.dtype.is_nested()]
     table = pl.DataFrame([table[ROW], values.ids(table, "user_id"), *typed])
     table = table.unique(table.columns[1:], keep="first", maintain_order=True)

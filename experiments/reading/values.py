@@ -123,5 +123,4 @@ def _inferred(column: pl.Series) -> pl.Series:
     """The one reading that fits the whole column, such as day-first dates or decimal commas."""
     if column.dtype != pl.String:
         return column
-    reading = infer_readings([column.to_frame()], [column.name]).readings.get(column.name)
-    return reading(without_missing(column)).alias(column.name) if reading else column
+    return infer_readings([column.to_frame()], [column.name]).read(column)

@@ -12,7 +12,7 @@ import polars as pl
 from loadtest.bench.processes import ALL_CORES, EVENRANK, cost_of, on_cores
 from loadtest.bench.report import Report
 from loadtest.planted import planted_log, planted_users
-from retrieval.reading.writing import write_table
+from retrieval.writing import write_table
 
 USERS, ITEMS, FEWEST = 640_000, 500_000, 100
 GROUP_BY_USER = """

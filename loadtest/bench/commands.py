@@ -12,7 +12,7 @@ from loadtest.bench.peer import Peer, Query
 from loadtest.bench.processes import EVENRANK, Cost, cost_of
 from loadtest.bench.report import Report
 from loadtest.planted import planted_log
-from retrieval.reading.writing import write_table
+from retrieval.writing import write_table
 
 LOGGED_LISTS, ANALYSED_USERS, SIMULATED_USERS = 5_000, 5_000, 200  # the smaller of each pair
 

@@ -11,7 +11,7 @@ from loadtest.shoppers.remote import RemoteShop
 from loadtest.shoppers.results import log_frames, matched_saves, users_table
 from loadtest.shoppers.trial import Plan, Trial, run_trial
 from retrieval.errors import InputError
-from retrieval.reading.writing import write_table
+from retrieval.writing import write_table
 from service.opening import opened, use_one_thread
 from service.private_copy import private_copy
 from service.settings import Settings

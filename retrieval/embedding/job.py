@@ -20,7 +20,7 @@ from retrieval.embedding.sources import FolderSource, Rows, TableSource
 from retrieval.errors import InputError
 from retrieval.items import unit_vectors
 from retrieval.reading.formats import format_of
-from retrieval.reading.writing import write_table
+from retrieval.writing import write_table
 
 FRAME_ROWS = 4096
 LOGGED_PROGRESS_SECONDS = 10

@@ -10,7 +10,6 @@ import polars as pl
 
 from retrieval.embedding.options import EmbedOptions
 from retrieval.errors import InputError
-from retrieval.reading.cells import read_cells
 from retrieval.reading.columns import ALWAYS_TEXT, ID, KNOWN_HEADERS, TONE, listed, matching, named_column
 from retrieval.reading.formats import ROW
 from retrieval.reading.inference import infer_readings
@@ -94,8 +93,9 @@ class TableSource:
         untouched = {*self._ids, *matching(table.headers, ["embedding"])}
         self._text_cells = [header for header in table.headers if table.is_text and header not in untouched]
         words = matching(table.headers, [*TONE.names, *ALWAYS_TEXT])
-        inference = infer_readings(table.batches(), [name for name in self._text_cells if name not in words])
-        self._readings, self.notes = inference.readings, inference.notes
+        typed = [name for name in self._text_cells if name not in words]
+        self._inference = infer_readings(table.batches(), typed)
+        self.notes = self._inference.notes
 
     def batches(self, size: int) -> Iterator[Rows]:
         done = 0
@@ -103,7 +103,7 @@ class TableSource:
             for frame in batch.iter_slices(size):
                 inputs = self._inputs(frame)
                 kept = frame.drop(ROW, *matching(frame.columns, ["embedding"])).with_columns(
-                    read_cells(frame[header], self._readings.get(header)) for header in self._text_cells
+                    self._inference.read(frame[header]) for header in self._text_cells
                 )
                 if self.has_pictures:
                     # `Image Path` beside our `image_path` would be refused by `build`.

@@ -3,7 +3,6 @@
 import polars as pl
 
 from retrieval.items import Attributes
-from retrieval.reading.writing import as_json
 
 
 def attribute_rows(columns: list[pl.Series], height: int) -> list[Attributes]:
@@ -48,3 +47,9 @@ def _scalar(value: pl.Expr, dtype: pl.DataType | pl.datatypes.DataTypeClass) -> 
         text = value.cast(pl.String)
         return pl.when(text != "").then(text)
     return pl.when(value.is_null()).then(pl.lit(None, pl.String))  # bytes have no place in JSON
+
+
+def as_json(column: pl.Series) -> pl.Series:
+    """Each value as JSON text."""
+    wrapped = column.to_frame("v").to_struct(column.name).struct.json_encode()
+    return wrapped.str.strip_prefix('{"v":').str.strip_suffix("}").replace("null", None)

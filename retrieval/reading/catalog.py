@@ -9,11 +9,10 @@ import polars as pl
 from retrieval.errors import InputError
 from retrieval.items import Attributes, ItemBatch
 from retrieval.reading.attributes import attribute_rows
-from retrieval.reading.cells import Reading, read_cells
 from retrieval.reading.columns import ALWAYS_TEXT, KNOWN_HEADERS, choose_columns
 from retrieval.reading.formats import ROW
 from retrieval.reading.ids import SeenIds, as_text, id_problems
-from retrieval.reading.inference import infer_readings
+from retrieval.reading.inference import Inference, infer_readings
 from retrieval.reading.labels import ToneReader
 from retrieval.reading.options import ReadOptions
 from retrieval.reading.tables import Table
@@ -44,7 +43,8 @@ class CatalogFile:
         vector_reader = VectorReader(self._chosen.embedding, self._options.vectors, self._chosen.id)
         if self.rows is not None:
             vector_reader.check_count(self.rows)
-        readings = self._infer_readings()
+        inference = self._infer_readings()
+        self.notes = inference.notes
         seen = SeenIds()
         items = 0
         for frame in self._table.batches(lambda row, problem: self._reject(f"row {row}: {problem}")):
@@ -57,7 +57,7 @@ class CatalogFile:
                 vectors, groups = vectors[keep.to_numpy()], groups[keep.to_numpy()]
             if frame.height:
                 items += frame.height
-                attributes = self._attributes(frame, readings)
+                attributes = self._attributes(frame, inference)
                 yield ItemBatch(ids.to_list(), vectors, groups, labels.to_list(), attributes)
         if not items:
             raise self._no_items()
@@ -67,7 +67,7 @@ class CatalogFile:
         names = self._chosen.embedding or [str(self._options.vectors)]
         return names[0] if len(names) == 1 else f"{names[0]} … {names[-1]}"
 
-    def _infer_readings(self) -> dict[str, Reading]:
+    def _infer_readings(self) -> Inference:
         def frames() -> Iterator[pl.DataFrame]:
             return self._table.batches(lambda row, problem: None)  # the main pass reports bad rows
 
@@ -77,15 +77,13 @@ class CatalogFile:
         else:  # types are given, but dates may still be text in a local spelling
             dates = [header for header, name in names.items() if name == "created_at"]
             headers = [header for header in dates if _has_local_dates(next(frames())[header])]
-        inference = infer_readings(frames(), headers)
-        self.notes = inference.notes
-        return inference.readings
+        return infer_readings(frames(), headers)
 
-    def _attributes(self, frame: pl.DataFrame, readings: dict[str, Reading]) -> list[Attributes]:
+    def _attributes(self, frame: pl.DataFrame, inference: Inference) -> list[Attributes]:
         columns = []
         for header, name in self._chosen.attributes.items():
-            is_text = self._table.is_text or header in readings
-            column = read_cells(frame[header], readings.get(header)) if is_text else frame[header]
+            is_text = self._table.is_text or header in inference.readings
+            column = inference.read(frame[header]) if is_text else frame[header]
             columns.append(column.alias(name))
         return attribute_rows(columns, frame.height)
 

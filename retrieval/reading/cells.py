@@ -110,9 +110,3 @@ READINGS: dict[str, Reading] = {  # the first that fits wins
 def without_missing(text: pl.Series) -> pl.Series:
     text = text.str.strip_chars()
     return text.set(text.str.to_lowercase().is_in(MISSING).fill_null(False), None)
-
-
-def read_cells(text: pl.Series, reading: Reading | None) -> pl.Series:
-    if reading is None:  # among words, NA may well be North America
-        return text.str.strip_chars().replace(["NaN", "nan"], None)
-    return reading(without_missing(text)).alias(text.name)

@@ -44,6 +44,7 @@ EMBEDDING = Role(
 )
 KNOWN_HEADERS = (*ID.names, *TONE.names, *EMBEDDING.names, *SHOWN_NAMES)
 NUMBERED_STEMS = {"", "e", "v", "x", "f", "d", "dim", "embed", "feat", "feature"}
+MOST_LISTED = 20
 
 
 @dataclass(frozen=True)
@@ -91,9 +92,9 @@ def vector_columns(headers: Sequence[str]) -> dict[str, list[str]]:
     return numbered | {header: [header] for header in matching(headers, EMBEDDING.names)}
 
 
-def listed(headers: Sequence[str], most: int = 20) -> str:
-    shown = ", ".join(repr(header[:40]) for header in headers[:most])
-    return shown + (f" and {len(headers) - most} more" if len(headers) > most else "")
+def listed(headers: Sequence[str]) -> str:
+    shown = ", ".join(repr(header[:40]) for header in headers[:MOST_LISTED])
+    return shown + (f" and {len(headers) - MOST_LISTED} more" if len(headers) > MOST_LISTED else "")
 
 
 def _choose_embedding(headers: Sequence[str], vectors: dict[str, list[str]], chosen: str | None) -> list[str]:
@@ -147,15 +148,15 @@ def _attribute_names(headers: list[str]) -> dict[str, str]:
         bare = header.removeprefix("attributes.")  # items in the shape that PUT /items takes
         name = shown.get(header_key(bare), bare)
         names[header] = header if name in headers or name in names.values() else name
-    _refuse_lookalikes(names)
+    refuse_lookalikes(names, "in a filter")
     return names
 
 
-def _refuse_lookalikes(names: dict[str, str]) -> None:
+def refuse_lookalikes(names: dict[str, str], where: str) -> None:
     first_headers: dict[str, str] = {}
     for header, name in names.items():
         if (first := first_headers.setdefault(plain_name(name), header)) != header:
             raise InputError(
-                f"the columns {first!r} and {header!r} would both be {plain_name(name)!r} in a filter; "
+                f"the columns {first!r} and {header!r} would both be {plain_name(name)!r} {where}; "
                 "rename or remove one"
             )

@@ -27,6 +27,11 @@ class Inference:
     readings: dict[str, Reading]  # of the columns that are not plain text
     notes: list[str]  # on columns that were read otherwise than a user may expect
 
+    def read(self, text: pl.Series) -> pl.Series:
+        if reading := self.readings.get(text.name):
+            return reading(without_missing(text)).alias(text.name)
+        return text.str.strip_chars().replace(["NaN", "nan"], None)  # among words, NA may be North America
+
 
 class _Column:
     def __init__(self, header: str) -> None:

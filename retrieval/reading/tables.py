@@ -21,7 +21,7 @@ class Table:
     their header from a title above it.
     """
 
-    def __init__(self, path: Path, known_headers: Collection[str] = ()) -> None:
+    def __init__(self, path: Path, known_headers: Collection[str]) -> None:
         if not path.exists():
             raise InputError(f"there is no file {path}; check the path")
         if not path.is_file():

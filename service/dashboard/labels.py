@@ -133,7 +133,7 @@ def _labelled_live(store: Store) -> Keys:
 def _written(rows: list[tuple[str, str, str]], extension: str) -> bytes:
     import polars as pl  # only here, or every worker would hold it
 
-    from retrieval.reading.writing import write_table
+    from retrieval.writing import write_table
 
     frame = pl.DataFrame(rows, dict.fromkeys(COLUMNS, pl.String), orient="row")
     with tempfile.TemporaryDirectory() as folder:

@@ -14,7 +14,7 @@ import polars as pl
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from retrieval.reading.writing import write_table
+from retrieval.writing import write_table
 from service.engine import Engine
 from service.jobs.slates import slates_of
 from service.queries import Options

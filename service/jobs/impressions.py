@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from retrieval.errors import InputError
-from retrieval.reading.writing import write_table
+from retrieval.writing import write_table
 from service.jobs.feedback import FLAGS, Feedback, Joined
 from service.stores.base import Store
 from service.stores.records import Event, ListRecord

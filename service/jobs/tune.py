@@ -11,8 +11,8 @@ from tqdm import tqdm
 
 from ranking.diversify import DEFAULT_DIVERSITY
 from retrieval.errors import InputError
-from retrieval.reading.writing import replacing
 from retrieval.search import Candidates, Retriever, Search
+from retrieval.writing import replacing
 from service.engine import Engine
 from service.jobs.evaluate import measure
 from service.jobs.slates import sample_ids

@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ranking.diversify import DEFAULT_DIVERSITY
-from retrieval.reading.writing import replacing
+from retrieval.writing import replacing
 from service.jobs.tune import FLOORS, Trial, Tuning
 
 PANELS = {

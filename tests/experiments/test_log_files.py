@@ -99,6 +99,9 @@ def test_users_file(tmp_path):
     path.write_text("user_id,country\na,US\na,GB\n")
     with pytest.raises(InputError, match="row 3"):
         read_users(path)
+    path.write_text("user_id,Home Town,home_town\na,Leeds,York\n")
+    with pytest.raises(InputError, match="'Home Town' and 'home_town'"):
+        read_users(path)
 
 
 def test_weights():

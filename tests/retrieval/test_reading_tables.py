@@ -11,7 +11,7 @@ from retrieval.errors import InputError
 from retrieval.reading import delimited, jsonlines
 from retrieval.reading.formats import ROW
 from retrieval.reading.tables import Table
-from retrieval.reading.writing import write_table
+from retrieval.writing import write_table
 
 CLEAN = [{"user": "007", "item": "a", "save": "1"}, {"user": "NA", "item": None, "save": "0"}]
 

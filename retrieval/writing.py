@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 from tqdm import tqdm
 
 from retrieval.errors import InputError
+from retrieval.reading.attributes import as_json
 from retrieval.reading.formats import format_of
 
 FORMULA_START = r"^(\s*[=+\-@]|[\t\r])"
@@ -89,9 +90,3 @@ def _as_cells(frame: pl.DataFrame, spreadsheet_safe: bool) -> pl.DataFrame:
 
 def _defused(text: pl.Series) -> pl.Series:
     return text.cast(pl.String).str.replace(FORMULA_START, "'${1}")
-
-
-def as_json(column: pl.Series) -> pl.Series:
-    """Each value as JSON text."""
-    wrapped = column.to_frame("v").to_struct(column.name).struct.json_encode()
-    return wrapped.str.strip_prefix('{"v":').str.strip_suffix("}").replace("null", None)
