@@ -17,7 +17,7 @@ from tests.running import Service, run
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # These need pictures, a cluster, containers or a long log. Their own tests run the same commands.
-ELSEWHERE = {"analysis", "cluster", "deploy", "embed", "performance", "simulation", "sizing"}
+ELSEWHERE = {"analysis", "cluster", "deploy", "embed", "performance", "simulation"}
 
 
 def blocks(page, language):
