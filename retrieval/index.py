@@ -42,10 +42,10 @@ class ToneIndex:
     sizes: Rows  # groups × cells
     budgets: Rows
 
-    def search(self, queries: Vectors, depth: int, effort: Effort = 1.0) -> Rows:
-        """Each query's nearest rows in each group: queries × groups × depth, padded with ABSENT."""
-        probes = self._probes(queries, self.sizes, depth, effort)
-        repeated = np.repeat(queries, len(self.sizes), axis=0)
+    def search(self, query: Vectors, depth: int, effort: Effort = 1.0) -> Rows:
+        """The nearest rows, group by group."""
+        probes = self.probes(query[None], self.sizes, depth, effort)
+        repeated = np.repeat(query[None], len(probes), axis=0)
         found = np.empty((len(probes), depth), np.int64)
         scores, unused = np.empty(found.shape, np.float32), np.zeros(probes.shape, np.float32)
         parameters = faiss.SearchParametersIVF()
@@ -56,24 +56,24 @@ class ToneIndex:
             len(probes), pointer(repeated), depth, pointer(probes), pointer(unused),
             pointer(scores), pointer(found), False, parameters,
         )  # fmt: skip
-        return found.reshape(len(queries), len(self.sizes), depth)
+        return np.asarray(found[found != ABSENT])
 
     def select(self, rows: Rows) -> Selection:
-        ordered, starts = _by_list(rows, self.lists, self.sizes.size)
+        ordered, starts = by_list(rows, self.lists, self.sizes.size)
         sizes = np.diff(starts).reshape(self.sizes.shape)
         return Selection(ordered, starts, sizes, sizes.sum(axis=1))
 
     def search_within(
         self, selection: Selection, vectors: Vectors, query: Vectors, depth: int, effort: Effort = 1.0
     ) -> Rows:
-        """The nearest selected rows, group by group. Only they count for budgets, however far away they lie."""
+        """Like `search`. Budgets count selected items only, so they are found however far away they lie."""
         members, bounds = selection.rows, selection.starts[:: len(self.centroids)].copy()
         if len(members) > SCANNED_WHOLE:
-            probes = self._probes(query[None], selection.sizes, depth, effort)
+            probes = self.probes(query[None], selection.sizes, depth, effort)
             members, bounds = _members(probes, selection.rows, selection.starts)
         return nearest_among(vectors, query, members, bounds, depth)
 
-    def _probes(self, queries: Vectors, sizes: Rows, depth: int, effort: Effort) -> Rows:
+    def probes(self, queries: Vectors, sizes: Rows, depth: int, effort: Effort) -> Rows:
         budgets = np.maximum(self.budgets * max(1.0, depth / TUNED_DEPTH), 2 * depth) * effort
         return _nearest_lists(queries @ self.centroids.T, sizes, budgets)
 
@@ -122,7 +122,8 @@ def _roughly_descending(cosines: Vectors) -> NDArray[np.uint32]:
 
 
 @njit(cache=True)
-def _by_list(rows: Rows, lists: NDArray[np.int32], count: int) -> tuple[Rows, Rows]:
+def by_list(rows: Rows, lists: NDArray[np.int32] | Rows, count: int) -> tuple[Rows, Rows]:
+    """The rows in the order of their lists, and where each list begins."""
     starts = np.zeros(count + 1, np.int64)
     for row in rows:
         starts[lists[row] + 1] += 1

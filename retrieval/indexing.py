@@ -1,20 +1,14 @@
-"""Builds the index, tunes it on the catalog's own items, and tabulates every item's neighbours."""
-
-import os
-from concurrent.futures import ThreadPoolExecutor
+"""Builds the index, and tunes it on the catalog's own items."""
 
 import faiss
 import numpy as np
 from numpy.typing import NDArray
-from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
 from retrieval.index import TUNED_DEPTH, ToneIndex, Vectors
 from retrieval.keys import Rows
 
 EXACT_GROUP = 2_000  # a group up to this size is one list, and always scanned whole
-EXACT_TABLE = 20_000  # a catalog up to this size gets its table by scanning everything
-SMALL_TABLE = 250_000  # up to this size the table is deeper, which spares filters and later pages a search
 RECALL_DEPTH = 20
 GROUP_RECALL, OVERALL_RECALL = 0.975, 0.993
 TUNING_QUERIES = 150  # from each group
@@ -107,26 +101,3 @@ def _exact(queries: Vectors, vectors: Vectors, rows: Rows) -> tuple[Vectors, Row
         best.add_result(scores, part[found])
     best.finalize()
     return best.D, best.I
-
-
-def neighbour_table(index: ToneIndex, vectors: Vectors) -> NDArray[np.int32]:
-    """For each item, its nearest rows of every group, side by side."""
-    depth = 40 if len(vectors) <= SMALL_TABLE else 25
-    effort = len(vectors) if len(vectors) <= EXACT_TABLE else 1
-    filled = np.arange(depth) < index.sizes.sum(axis=1)[:, None]
-    table = np.empty((len(vectors), filled.sum()), np.int32)
-    # Items of one cell scan the same lists, which then stay in the processor's cache.
-    order = np.argsort(index.lists % len(index.centroids), kind="stable")
-
-    def fill(chunk: slice) -> None:
-        table[order[chunk]] = index.search(vectors[order[chunk]], depth, effort)[:, filled]
-
-    chunks = [slice(start, start + 256) for start in range(0, len(order), 256)]
-    pool = ThreadPoolExecutor(os.cpu_count(), initializer=faiss.omp_set_num_threads, initargs=(1,))
-    with threadpool_limits(1, "blas"):
-        try:
-            for _ in zip(progress(chunks, "Finding neighbours"), pool.map(fill, chunks), strict=True):
-                pass
-        finally:
-            pool.shutdown(cancel_futures=True)
-    return table

@@ -72,8 +72,7 @@ class LocalRetriever:
     def _search(self, sieve: Sieve, row: int, depth: int, found: Candidates | None = None) -> Candidates:
         """Every group; or, to add to what was found, the short ones."""
         groups = sieve.short_groups() if found else 1.0
-        nearest = self._index.search(sieve.vector[None], depth, groups)
-        rows = nearest[nearest != ABSENT]
+        rows = self._index.search(sieve.vector, depth, groups)
         further = self._additions.nearest(sieve.vector, depth), found.rows if found else NO_KEYS
         totals = self._totals * groups if isinstance(groups, np.ndarray) else self._totals
         wider = sieve.sift(

@@ -1,11 +1,10 @@
 """A snapshot: one catalog with its index, as a folder of checksummed files that never change."""
 
 import mmap
-import os
 import time
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import faiss
@@ -18,11 +17,13 @@ from xxhash import xxh3_64, xxh3_64_hexdigest
 from retrieval.attributes import Attribute
 from retrieval.catalog import Catalog
 from retrieval.columns import Column
+from retrieval.data_folder import sync
 from retrieval.errors import InputError
 from retrieval.geometry import Geometry
 from retrieval.index import ToneIndex
-from retrieval.indexing import build_index, neighbour_table
+from retrieval.indexing import build_index
 from retrieval.items import ItemBatch
+from retrieval.neighbours import neighbour_table
 from retrieval.tones import Tones
 
 FORMAT = 1
@@ -63,7 +64,7 @@ def write_snapshot(
     folder: Path,
     tones: Tones,
     batches: Iterable[ItemBatch],
-    rows: int | None = None,
+    rows: int | None,
     attributes: Iterable[str] = (),
 ) -> Geometry:
     """Read the items and store them. The snapshot is complete only after `index_snapshot`."""
@@ -94,12 +95,12 @@ def index_snapshot(folder: Path) -> None:
     index = build_index(vectors, groups, manifest.tones.unlabelled + 1)
     with (folder / INDEX).open("wb") as file:
         faiss.write_index(index.inverted_file, faiss.PyCallbackIOWriter(file.write))
-        file.flush()
-        os.fsync(file.fileno())
+    sync(folder / INDEX)
     size = (folder / INDEX).stat().st_size
     manifest.files[INDEX] = StoredFile(_checksum(folder / INDEX, size), size)
     for name in ("centroids", "lists", "sizes", "budgets"):
         manifest.files[name] = _write(folder / name, getattr(index, name))
+    index = replace(index, inverted_file=None)  # the table does not need it, and does need the memory
     manifest.files["table"] = _write(folder / "table", neighbour_table(index, vectors))
     _seal(folder, manifest)
 
@@ -138,8 +139,7 @@ def _write(path: Path, values: NDArray[np.generic], spare: bool = False) -> Stor
     with path.open("wb") as file:
         file.write(values.data)
         file.truncate(values.nbytes + room)  # a hole, which takes no disk
-        file.flush()
-        os.fsync(file.fileno())
+    sync(path)
     return StoredFile(
         xxh3_64_hexdigest(values.data), values.nbytes, values.dtype.str, list(values.shape[1:]), room
     )
@@ -165,10 +165,9 @@ def _checksum(path: Path, size: int) -> str:
 
 def _seal(folder: Path, manifest: Manifest) -> None:
     body = msgspec.json.encode(manifest)
-    with (folder / MANIFEST).open("wb") as file:
-        file.write(msgspec.json.encode(_Sealed(FORMAT, xxh3_64_hexdigest(body), msgspec.Raw(body))))
-        file.flush()
-        os.fsync(file.fileno())
+    sealed = _Sealed(FORMAT, xxh3_64_hexdigest(body), msgspec.Raw(body))
+    (folder / MANIFEST).write_bytes(msgspec.json.encode(sealed))
+    sync(folder / MANIFEST)
 
 
 def _unseal(folder: Path) -> Manifest:
