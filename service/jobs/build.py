@@ -34,7 +34,7 @@ def build(
 ) -> Built:
     if settings.retrieval == "redis":
         with closing(open_redis(settings.redis_url, JOB_TIMEOUT)) as store:
-            return load_catalog(source, store, force, prefer_file, partitions, settings)
+            return load_catalog(source, store, settings, force, prefer_file, partitions)
     if partitions:
         raise InputError("--partitions has no effect on a snapshot; drop it, or set EVENRANK_RETRIEVAL=redis")
     return _build_snapshot(source, data, settings, force, prefer_file)

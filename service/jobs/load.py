@@ -34,15 +34,15 @@ class Source(Protocol):
 def load_catalog(
     source: Source,
     store: ServerStore,
-    force: bool = False,
-    prefer_file: bool = False,
-    partitions: int | None = None,
-    settings: Settings | None = None,
+    settings: Settings,
+    force: bool,
+    prefer_file: bool,
+    partitions: int | None,
 ) -> Built:
     registry = Registry(store.nodes)
     with registry.lock():
         try:
-            return _load_and_publish(source, store, registry, force, prefer_file, partitions, settings)
+            return _load_and_publish(source, store, registry, settings, force, prefer_file, partitions)
         except Unavailable as error:
             raise Unavailable(f"{error}; run the same command again to go on from where it stopped") from None
 
@@ -51,10 +51,10 @@ def _load_and_publish(
     source: Source,
     store: ServerStore,
     registry: Registry,
+    settings: Settings,
     force: bool,
     prefer_file: bool,
     partitions: int | None,
-    settings: Settings | None,
 ) -> Built:
     published = registry.read()
     last = published.catalogs[-1] if published.catalogs else None
@@ -78,8 +78,7 @@ def _load_and_publish(
     release, live = settled.release, settled.live
     registry.update(draft=replace(loaded.draft, prefer_file=prefer_file))
     retriever.apply(settled.changes, through=release.replaced)
-    if settings:
-        refuse_if_unfit(retriever, settings)
+    refuse_if_unfit(retriever, settings)
     registry.publish(replace(manifest, release=release))
     counts = geometry.counts.tolist()
     return Built(release, manifest.dimensions, counts, list(loaded.kinds), live, loaded.resumed)

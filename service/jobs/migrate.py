@@ -71,7 +71,9 @@ def migrate(
         if settings.retrieval == "redis" and steps.get("catalog") != origin:
             catalog = load_snapshot(folder.folder_of(release)).catalog
             snapshot = _Snapshot(catalog.tones, catalog.rows, catalog.batches)
-            moved.catalog = load_catalog(snapshot, target, force=True, partitions=partitions)
+            moved.catalog = load_catalog(
+                snapshot, target, settings, force=True, prefer_file=False, partitions=partitions
+            )
             note("catalog")
     note_store(data, in_redis=True)
     return moved

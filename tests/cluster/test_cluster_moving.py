@@ -77,6 +77,16 @@ def test_a_cluster_in_use_is_not_moved_into(cluster, data):
         migrate(data, cluster.settings)
 
 
+def test_a_move_with_unfit_settings_goes_on_once_they_are_mended(cluster, data):
+    unfit = Settings(
+        retrieval="redis", redis_url=cluster.settings.redis_url, defaults={"max_per": {"absent": 2}}
+    )
+    open_store(data, Settings()).close()
+    with pytest.raises(InputError, match="a setting cannot take effect"):
+        migrate(data, unfit)
+    assert migrate(data, cluster.settings).catalog.release.items == 2000
+
+
 def test_commands_work_on_a_moved_folder(cluster, data, tmp_path):
     draw = random.Random(0)
     with opened(data, Settings()) as (engine, store):
