@@ -92,7 +92,7 @@ def estimate(sample: Sample, model: Model, controls: Sequence[pl.Series] = ()) -
     base = means[0] or 0.0
     if se <= 1e-9 * max(abs(coef), abs(base) if model == "ols" else 1):
         return replace(result, note="the outcome does not vary within the arms")
-    result = replace(result, coef=coef, se=se, p=math.erfc(abs(coef) / se / math.sqrt(2)))
+    result = replace(result, coef=coef, se=se, p=2 * float(norm.sf(abs(coef) / se)))
     if model != "ols":
         change, low, high = np.expm1([coef, coef - Z_95 * se, coef + Z_95 * se]).tolist()
         return replace(result, change=change, low=low, high=high)

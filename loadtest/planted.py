@@ -71,8 +71,8 @@ def planted_log(
         )
 
 
-def planted_users(users: int, seed: int = 0) -> pl.DataFrame:
-    rng = np.random.default_rng(seed)
+def planted_users(users: int) -> pl.DataFrame:
+    rng = np.random.default_rng(0)
     return pl.DataFrame(
         {
             "user_id": _user_ids(np.arange(users)),

@@ -89,13 +89,13 @@ class DataFolder:
         releases = releases[-KEPT_BUILDS:]
         if draft:
             self._snapshots.mkdir(exist_ok=True)
-            _sync(draft.rename(self._snapshots / draft.name))
-            _sync(self._snapshots)
+            sync(draft.rename(self._snapshots / draft.name))
+            sync(self._snapshots)
         pending = self._published.with_suffix(".new")
         pending.write_bytes(msgspec.json.encode(_Published(FORMAT, releases)))
-        _sync(pending)
+        sync(pending)
         pending.replace(self._published)
-        _sync(self.path)
+        sync(self.path)
         # A worker that still maps a removed snapshot keeps its pages until it lets go.
         for folder in set(self._snapshots.iterdir()) - set(map(self.folder_of, releases)):
             shutil.rmtree(folder, ignore_errors=True)
@@ -110,7 +110,7 @@ class DataFolder:
         return releases[-1]
 
 
-def _sync(path: Path) -> None:
+def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

@@ -6,14 +6,13 @@ from collections import defaultdict
 import msgspec
 import numpy as np
 from numba import njit
-from numpy.typing import NDArray
 
+from ranking.engagement import Floats
 from retrieval.columns import Column
 from retrieval.keys import ABSENT, KeyIndex, Keys, Rows
 
 SAVES, FOCAL = "/saves", "/focal"  # counted like arms: how often an item was saved, and asked about
 MAX_ITEMS = 2_000_000  # for each arm; past that, the least shown are forgotten
-Floats = NDArray[np.float64]
 
 
 class Tally:

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from tests.running import Redis, run
+from tests.running import Redis, Service, run
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -40,6 +40,14 @@ def built_synthetic(tmp_path_factory):
 def data(built_synthetic, tmp_path):
     """A data folder of the test's own: 2,000 synthetic items of 32 dimensions, with ids from 00000."""
     return shutil.copytree(built_synthetic / "data", tmp_path / "data")
+
+
+@pytest.fixture(scope="module")
+def service(built_synthetic, tmp_path_factory):
+    """Serves a copy of the same items to one file's tests."""
+    data = shutil.copytree(built_synthetic / "data", tmp_path_factory.mktemp("served") / "data")
+    with Service(data) as running:
+        yield running
 
 
 @pytest.fixture(scope="session")

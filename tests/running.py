@@ -25,6 +25,12 @@ def run(*arguments, env=None, check=True, cwd=None):
     return done
 
 
+def call(*command, env=None, cwd=None):
+    done = subprocess.run(list(map(str, command)), env=env, cwd=cwd, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
 def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
@@ -121,19 +127,8 @@ class Redis(Process):
         self.url = f"redis://127.0.0.1:{self.port}"
         self.client = redis.Redis.from_url(self.url)
         durable = ["--appendonly", "yes", "--appendfsync", "always", "--save", ""]
-        super().__init__(
-            [
-                program("redis-server"),
-                "--bind",
-                "127.0.0.1",
-                "--port",
-                self.port,
-                "--dir",
-                folder,
-                *durable,
-                *flags,
-            ]
-        )
+        place = ["--bind", "127.0.0.1", "--port", self.port, "--dir", folder]
+        super().__init__([program("redis-server"), *place, *durable, *flags])
 
     def ready(self):
         return self.client.ping()

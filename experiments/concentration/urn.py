@@ -110,9 +110,9 @@ def summarise(urn: Urn, purchases: int) -> dict[str, Any]:
     }
 
 
-def sweep(urn: Urn, points: int = SWEEP_POINTS) -> dict[str, Any]:
+def sweep(urn: Urn) -> dict[str, Any]:
     """Figure 6: the expected change in the Gini, with a row for each r and a column for each p."""
-    grid = np.linspace(0, 1, points).tolist()
+    grid = np.linspace(0, 1, SWEEP_POINTS).tolist()
     urns = [replace(urn, p=p, r=r) for r in grid for p in grid]
     change = np.array(
         [expected_gini(outcomes(one, SWEEP_PURCHASES)) - two_product_gini(one.p) for one in urns]
@@ -120,7 +120,7 @@ def sweep(urn: Urn, points: int = SWEEP_POINTS) -> dict[str, Any]:
     return {
         "p": grid,
         "r": grid,
-        "gini_change": change.reshape(points, points).tolist(),
+        "gini_change": change.reshape(SWEEP_POINTS, -1).tolist(),
         "share_concentrated": float(np.mean(change > 1e-6)),
         "share_diversified": float(np.mean(change < -1e-6)),
     }

@@ -10,7 +10,7 @@ from scipy.stats import zscore
 
 from loadtest.bench.load import answers, encode
 
-USERS = 1_000
+USERS, EVENT_USERS = 1_000, 99_999
 TRAINING_LISTS = 4_000
 BATCH = 100
 # Each action's usual rate, and what a standard deviation of relevance adds to its log odds.
@@ -50,14 +50,14 @@ def shop(port: int, focal_ids: Sequence[str], random: np.random.Generator) -> No
     answers(port, (encode("/events", {"events": batch}) for batch in batches), connections=1)
 
 
-def event_batches(item_ids: Sequence[str], size: int = BATCH, users: int = 100_000) -> Iterator[list[Any]]:
+def event_batches(item_ids: Sequence[str], size: int = BATCH) -> Iterator[list[Any]]:
     """New events without end, each from another user."""
     for start in count(0, size):
         yield [
             {
                 "event_id": f"event-{number}",
                 "type": _MIX[number % len(_MIX)],
-                "user_id": f"user-{number * 7919 % (users - 1)}",
+                "user_id": f"user-{number * 7919 % EVENT_USERS}",
                 "item_id": item_ids[number % len(item_ids)],
                 "request_id": f"{number:032x}",
             }

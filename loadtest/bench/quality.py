@@ -93,7 +93,8 @@ def _compare(engine: Engine, catalog: Path, seed: int, report: Report, least_div
     report.value(f"Div@20, beside {name}", ours.div_at_k, theirs.div_at_k, at_least=least_div)
     report.value("Relevance kept, beside the same", ours.relevance_kept, theirs.relevance_kept, at_least=KEEP)
     report.value("Div@20, beside `utility`", ours.div_at_k, plain.div_at_k)
-    report.ratio("Share of the two deeper tones, beside `utility`", ours[2], plain[2], at_least=1.1)
+    shares = ours.deeper_share, plain.deeper_share
+    report.ratio("Share of the two deeper tones, beside `utility`", *shares, at_least=1.1)
 
 
 @contextmanager

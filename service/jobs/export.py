@@ -31,7 +31,7 @@ class _Lists(NamedTuple):
     groups: NDArray[np.int8]
 
 
-def export(engine: Engine, out: Path, options: Options, spreadsheet_safe: bool = True) -> int:
+def export(engine: Engine, out: Path, options: Options, spreadsheet_safe: bool) -> int:
     """Returns the number of rows. The caller has limited FAISS to one thread, or it would hang after the fork."""
     global _job
     _job = engine, options, time.time()

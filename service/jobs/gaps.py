@@ -57,9 +57,7 @@ def busiest_ids(engine: Engine, count: int) -> list[str]:
     return catalog.ids.texts(rows[rows != ABSENT])
 
 
-def supply_gaps(
-    engine: Engine, focal_ids: Iterable[str], group_by: str | None = None, most: int = 100
-) -> Gaps:
+def supply_gaps(engine: Engine, focal_ids: Iterable[str], group_by: str | None, most: int = 100) -> Gaps:
     """Ordered by traffic, the fading count of requests for an item, and then by the size of the gap."""
     grouping, tones = _grouping(engine.retriever, group_by), engine.retriever.tones
     checked: Counter[str | None] = Counter()

@@ -70,14 +70,12 @@ def settle(
     deleted = {change.item_id for change in changes if change.field == WHOLE and change.value is None}
     in_file = {item_id for item_id in after if file_item(item_id)}
     present = {item_id for item_id, item in after.items() if item}
+    gone = set(after) - in_file - present - deleted
     fates = {
         "keep their live changes on top of the file's rows": present & in_file,
         "were added live, and stay": present - in_file,
         "are in the file, but were deleted live and stay deleted": in_file - present,
-        "were changed live, but are not in the file and so are gone": set(after)
-        - in_file
-        - present
-        - deleted,
+        "were changed live, but are not in the file and so are gone": gone,
         "lose their live changes to the file": overruled,
     }
     return Settled(release, changes, {phrase: len(items) for phrase, items in fates.items() if items})

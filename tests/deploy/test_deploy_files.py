@@ -1,7 +1,6 @@
 """Each config passes its own program's check, and keeps the promises of docs/deploy.md."""
 
 import re
-import subprocess
 import tomllib
 
 import pytest
@@ -9,15 +8,14 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from tests.deploy.rehearsal import ROOT, compose, instructions
-from tests.running import program
+from tests.running import call, program
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 DEFAULT = {"keys", "catalog", "evenrank", "redis"}
 
 
 def passes(name, *arguments, env=None):
-    done = subprocess.run([program(name), *arguments], cwd=ROOT, env=env, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
+    call(program(name), *arguments, env=env, cwd=ROOT)
 
 
 def test_the_default_stack_is_the_service_and_redis():

@@ -1,7 +1,6 @@
 """Installed outside the checkout, evenrank builds and serves."""
 
 import shutil
-import subprocess
 import sys
 import sysconfig
 import venv
@@ -10,13 +9,7 @@ import httpx
 import pytest
 
 from tests.deploy.rehearsal import ROOT, Container
-from tests.running import eventually, free_port, program
-
-
-def call(*command, cwd=None):
-    done = subprocess.run(list(map(str, command)), cwd=cwd, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
+from tests.running import call, eventually, free_port, program
 
 
 def from_wheel(folder):

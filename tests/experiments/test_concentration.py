@@ -59,8 +59,9 @@ def test_every_urn_settles_and_mirrors_its_opposite(p, r, s):
     assert urn.expected_gini(ends) == pytest.approx(urn.expected_gini(opposite), abs=1e-4)
 
 
-def test_sweep_concentrates_except_under_strong_preferences_and_advice():
-    sweep = urn.sweep(urn.Urn(), points=11)
+def test_sweep_concentrates_except_under_strong_preferences_and_advice(monkeypatch):
+    monkeypatch.setattr(urn, "SWEEP_POINTS", 11)
+    sweep = urn.sweep(urn.Urn())
     change = np.array(sweep["gini_change"])
     assert change[0] == pytest.approx(0, abs=1e-9)
     assert (change[1:, 2:9] > -1e-9).all()

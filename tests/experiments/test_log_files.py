@@ -125,16 +125,8 @@ def test_the_command_writes_an_offline_report_where_text_stays_text(log, traits,
         tmp_path / "log.parquet"
     )
     traits.with_columns(pl.col("country").replace("US", hostile)).write_csv(tmp_path / "users.csv")
-    arguments = [
-        tmp_path / "log.parquet",
-        "--out",
-        tmp_path,
-        "--users",
-        tmp_path / "users.csv",
-        "--control",
-        "a",
-    ]
-    result = CliRunner().invoke(app, [*map(str, arguments), "--simulated"], catch_exceptions=False)
+    files = map(str, [tmp_path / "log.parquet", "--out", tmp_path, "--users", tmp_path / "users.csv"])
+    result = CliRunner().invoke(app, [*files, "--control", "a", "--simulated"], catch_exceptions=False)
 
     report, page = json.loads((tmp_path / "report.json").read_text()), (tmp_path / "report.html").read_text()
     assert result.stdout.splitlines() == report["verdict"]

@@ -1,5 +1,4 @@
 import json
-import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -11,14 +10,6 @@ from prometheus_client.parser import text_string_to_metric_families
 from tests.running import Service, eventually, run
 
 JSON = {"Content-Type": "application/json"}
-
-
-@pytest.fixture(scope="module")
-def service(built_synthetic, tmp_path_factory):
-    with Service(
-        shutil.copytree(built_synthetic / "data", tmp_path_factory.mktemp("http") / "data")
-    ) as running:
-        yield running
 
 
 def reranked(service, scores, tones=None, **options):

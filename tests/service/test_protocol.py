@@ -1,22 +1,11 @@
 """A list request gets the same answer however it travels."""
 
 import json
-import shutil
 import socket
 import time
 from http.client import parse_headers
 
 import pytest
-
-from tests.running import Service
-
-
-@pytest.fixture(scope="module")
-def service(built_synthetic, tmp_path_factory):
-    with Service(
-        shutil.copytree(built_synthetic / "data", tmp_path_factory.mktemp("wire") / "data")
-    ) as running:
-        yield running
 
 
 @pytest.fixture
