@@ -18,7 +18,7 @@ Groups = NDArray[np.int8]
 def tone_kernel(tones: int, sigma: float) -> Matrix:
     """A Gaussian RBF of the distance between ranges (Kumar et al., equation 1).
 
-    The last row and column stand for unlabelled items, which are only compared with each other.
+    The last row and column stand for unlabelled items, whose places are filled apart from the others'.
     """
     ranges = np.arange(tones + 1)
     return np.asarray(np.exp(-((ranges[:, None] - ranges) ** 2) / (2 * sigma**2)))

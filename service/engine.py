@@ -155,6 +155,8 @@ class Engine:
     def _filter(self, rules: dict[str, Any]) -> Filter:
         conditions = parse_filter(rules)
         for condition in conditions:
+            if condition.attribute == "skin_tone":
+                raise InputError("skin_tone is no attribute to filter on; name the ranges in `skin_tones`")
             self.retriever.check_attribute(condition.attribute, numeric=condition.has_bounds)
         return conditions
 

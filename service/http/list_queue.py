@@ -1,6 +1,7 @@
 """Requests for lists that arrive together are served together: one look at the store, then stage by stage."""
 
 import asyncio
+import math
 from collections import deque
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
@@ -22,8 +23,9 @@ from service.stores.records import NOBODY, UserState
 
 AT_ONCE = 64
 FEWEST_ADMITTED = 128
+LINE_SHARE = 4  # times as long as other work took
 LULL_SECONDS = 0.005
-SECONDS_AROUND_THE_ENGINE = 0.00015  # HTTP and logging, with room for the refusals made meanwhile
+SECONDS_AROUND_THE_ENGINE = 0.0002  # HTTP and logging, with room for the refusals made meanwhile
 
 
 class Overloaded(Unavailable):
@@ -72,6 +74,11 @@ class ListQueue:
         self._unanswered = 0
         self._emptied, self._next_lull = asyncio.Event(), asyncio.Lock()
         self._seconds_each = 0.0001
+
+    @property
+    def behind(self) -> bool:
+        """Whether more lists wait than one turn of the event loop makes."""
+        return self._unanswered > AT_ONCE
 
     @property
     def full(self) -> bool:
@@ -123,10 +130,18 @@ class ListQueue:
         if idle:
             self._serve_line()
 
-    def _serve_line(self) -> None:
+    def _serve_line(self, paused_at: float = math.inf) -> None:
+        """Other work gets its turn in between. A long one, such as a flood to refuse, earns the line a longer one."""
+        resumed = perf_counter()
+        until = resumed + LINE_SHARE * (resumed - paused_at)
+        self._serve_batch()
+        while self._line and perf_counter() < until:
+            self._serve_batch()
+        if self._line:
+            asyncio.get_running_loop().call_soon(self._serve_line, perf_counter())
+
+    def _serve_batch(self) -> None:
         batch = [self._line.popleft() for _ in range(min(AT_ONCE, len(self._line)))]
-        if self._line:  # other work gets its turn in between
-            asyncio.get_running_loop().call_soon(self._serve_line)
         engine, now = self._current()
         if engine.retriever.remote:
             for request in batch:

@@ -2,16 +2,22 @@
 
 import asyncio
 import re
+import socket
+from contextlib import suppress
+from functools import partial
 from typing import Any, ClassVar, cast
 
 import msgspec
+from httptools import HttpParserError, HttpParserUpgrade
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 from service.http.answers import answer_to
 from service.http.gate import LISTS, Gate, headers_of
 from service.http.list_queue import Overloaded
 
+ACCEPTED_AT_ONCE = 16
 _URL = LISTS.encode()
+_CLOSE = [(b"connection", b"close")]
 MAX_BODY = 1 << 16  # held before the caller's key is checked; a larger one takes the usual way
 _LIST_HEAD = re.compile(rb"POST %b HTTP/1\.1\r\n(?:.+\r\n)*?(?i:content-length): *(\d{1,7})\r\n" % _URL)
 
@@ -27,64 +33,114 @@ _BUSY = _response(503, msgspec.json.encode(answer_to(Overloaded())[1]), [])
 class _Exchange:
     """A list request in flight, with what uvicorn reads and sets on one of its own to drain and to pipeline."""
 
-    keep_alive, response_started, response_complete, disconnected = True, False, False, False
+    response_started = response_complete = disconnected = False
     message_event = asyncio.Event()  # nobody waits for it
     body = b""
 
     def __init__(self, protocol: "ListProtocol") -> None:
-        self._protocol = protocol
+        self._protocol, self.keep_alive = protocol, protocol.parser.should_keep_alive()
 
     def send(self, status: int, content: bytes) -> None:
         protocol, self.response_complete = self._protocol, True
         if protocol.transport.is_closing():
             return
-        if self.keep_alive:
-            protocol.transport.write(_response(status, content, protocol.server_state.default_headers))
-        else:
-            protocol.transport.write(_response(status, content, [(b"connection", b"close")]))
+        headers = protocol.server_state.default_headers
+        protocol.transport.write(_response(status, content, headers if self.keep_alive else headers + _CLOSE))
+        if not self.keep_alive:
             protocol.transport.close()
         protocol.on_response_complete()
 
 
 class ListProtocol(HttpToolsProtocol):
-    gate: ClassVar[Gate]
+    gate: ClassVar[Gate]  # both are set by server.py
+    listener: ClassVar[socket.socket]
     _exchange: _Exchange | None = None
-    _mid_request = False
+    _mid_request = _upgrade_offered = _owes_refusal = False
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        """libuv accepts one connection a turn, so while turns are long, callers would wait unseen for seconds."""
+        super().connection_made(transport)
+        worker = self.gate.worker
+        if worker.settings.workers == 1 or worker.lists.behind:  # otherwise the workers take turns
+            with suppress(OSError):  # no more are waiting
+                for _ in range(ACCEPTED_AT_ONCE):
+                    self._adopt(self.listener.accept()[0])
+
+    def _adopt(self, connection: socket.socket) -> None:
+        another = partial(ListProtocol, self.config, self.server_state, self.app_state)
+        task: asyncio.Task[Any] = self.loop.create_task(
+            self.loop.connect_accepted_socket(another, connection)
+        )
+        self.tasks.add(task)
+        task.add_done_callback(self.tasks.discard)
 
     def data_received(self, data: bytes) -> None:
         """Past capacity, a list request is refused unparsed. Refusals would otherwise crowd out the answers."""
-        worker = self.gate.worker
-        if worker.lists.full and not self._mid_request and self._idle() and _is_one_list_request(data):
-            self.transport.write(_BUSY)
-            worker.metrics.shed()
-        else:
-            super().data_received(data)
+        if self._owes_refusal:
+            self._refuse()
+        if (
+            self.gate.worker.lists.full
+            and not self._mid_request
+            and self._idle()
+            and _is_one_list_request(data)
+        ):
+            self._owes_refusal = True
+            self.loop.call_soon(
+                self._refuse
+            )  # callers who retry at once could otherwise keep this turn going
+            return
+        self._unset_keepalive_if_required()
+        while data:
+            data = self._parse(data)
 
-    def on_message_begin(self) -> None:
-        self._mid_request = True
-        super().on_message_begin()
+    def _refuse(self) -> None:
+        if self._owes_refusal and not self.transport.is_closing():
+            self.transport.write(_BUSY)
+            self.gate.worker.metrics.shed()
+        self._owes_refusal = False
+
+    def _parse(self, data: bytes) -> bytes:
+        """Returns what has to be parsed again.
+
+        Java's client and `curl --http2` offer an upgrade to HTTP/2. The parser then skips the body, so the request
+        is put to it once more without the offer.
+        """
+        try:
+            self.parser.feed_data(data)
+        except HttpParserUpgrade as stop:
+            if self._upgrade_offered:
+                kept = (b"%b: %b\r\n" % header for header in self.headers if header[0] != b"upgrade")
+                head = b"%b %b HTTP/1.1\r\n%b\r\n" % (self.parser.get_method(), self.url, b"".join(kept))
+                return head + data[stop.args[0] :]
+        except HttpParserError:
+            self.send_400_response("Invalid HTTP request received.")
+        return b""
 
     def _idle(self) -> bool:
         return (self.cycle is None or self.cycle.response_complete) and not self.flow.write_paused
 
+    def on_message_begin(self) -> None:
+        self._mid_request, self._exchange = True, None
+        super().on_message_begin()
+
     def on_headers_complete(self) -> None:
         self._headers = dict(self.headers)
+        self._upgrade_offered = b"upgrade" in self._headers and self.parser.should_upgrade()
+        if self._upgrade_offered:
+            return
         if self._is_plain_list_request():
             self._exchange = _Exchange(self)
             self.cycle = cast(Any, self._exchange)
         else:
-            self._exchange = None
             super().on_headers_complete()
 
     def _is_plain_list_request(self) -> bool:
-        parser = self.parser
         return (
             self.url == _URL
-            and parser.get_method() == b"POST"
-            and parser.get_http_version() == "1.1"
-            and parser.should_keep_alive()
+            and self.parser.get_method() == b"POST"
+            and self.parser.get_http_version() == "1.1"
             and int(self._headers.get(b"content-length", MAX_BODY)) < MAX_BODY
-            and not (self.expect_100_continue or parser.should_upgrade())
+            and not self.expect_100_continue
             and self._idle()
         )
 
@@ -98,11 +154,12 @@ class ListProtocol(HttpToolsProtocol):
         self._mid_request = False
         if exchange := self._exchange:
             self.gate.take_list_request(self._headers, exchange.body, exchange.send)
-        else:
+        elif not self._upgrade_offered:
             super().on_message_complete()
 
 
 def _is_one_list_request(data: bytes) -> bool:
-    body_start = data.find(b"\r\n\r\n", 0, 8192) + 4
-    head = _LIST_HEAD.match(data, 0, body_start)
-    return head is not None and body_start + int(head[1]) == len(data)
+    """On a connection that stays open."""
+    head = data[: data.find(b"\r\n\r\n", 0, 8192) + 4]
+    length = _LIST_HEAD.match(head)
+    return length is not None and len(head) + int(length[1]) == len(data) and b"close" not in head.lower()

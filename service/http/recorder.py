@@ -7,7 +7,6 @@ from contextlib import asynccontextmanager
 import numpy as np
 import structlog
 
-from retrieval.errors import Unavailable
 from retrieval.keys import key_of
 from service.exposure import FOCAL
 from service.http.metrics import Metrics
@@ -71,9 +70,9 @@ class Recorder:
         async with self._turn:
             try:
                 yield
-            except Unavailable as error:
+            except Exception as error:
                 if what not in self._unwritten:
-                    log.error(f"{what}_not_logged", waiting=len(self._lists), cause=str(error))
+                    log.error(f"{what}_not_logged", waiting=len(self._lists), cause=repr(error))
                 self._unwritten.add(what)
             else:
                 self._unwritten.discard(what)

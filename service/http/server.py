@@ -28,7 +28,7 @@ from service.http.worker import Worker
 from service.logs import log_as_json
 from service.opening import opened, use_one_thread
 from service.settings import Settings
-from service.stores.base import note_store
+from service.stores.base import choosing_store
 
 DRAIN_SECONDS = 20
 
@@ -39,6 +39,7 @@ class _AppFactory:
     settings: Settings
     metrics_folder: Path
     simulation: bool
+    listener: socket.socket
 
     def __call__(self) -> Gate:
         log_as_json()
@@ -51,7 +52,7 @@ class _AppFactory:
                 raise
             structlog.get_logger().error("worker_not_started", cause=f"{type(error).__name__}: {error}")
             sys.exit(STARTUP_FAILURE)
-        ListProtocol.gate = app
+        ListProtocol.gate, ListProtocol.listener = app, self.listener
         if parent:
             threading.Thread(target=_stop_after, args=(parent,), daemon=True).start()
         sys.setswitchinterval(0.001)  # store threads get the interpreter lock back sooner from a busy loop
@@ -72,16 +73,14 @@ def serve(data: Path, settings: Settings, announce: Callable[[str], None], simul
     writable = settings.retrieval == "faiss" and os.access(data, os.W_OK)
     held = DataFolder(data).in_use() if writable else nullcontext()
     with held, _bind(settings) as listener, tempfile.TemporaryDirectory(prefix="evenrank-") as metrics_folder:
-        if not settings.redis_url:
-            note_store(data, in_redis=False)
-        factory = _AppFactory(data.absolute(), settings, Path(metrics_folder), simulation)
+        factory = _AppFactory(data.absolute(), settings, Path(metrics_folder), simulation, listener)
         app: Gate | _AppFactory = factory
-        if settings.workers == 1:
-            app = factory()
-        else:
-            with opened(data, settings):  # a mistake gets one message, not one from each worker
-                pass
-        note_store(data, in_redis=bool(settings.redis_url))  # only now is Redis known to answer
+        with choosing_store(data, in_redis=bool(settings.redis_url)):
+            if settings.workers == 1:
+                app = factory()
+            else:
+                with opened(data, settings):  # a mistake gets one message, not one from each worker
+                    pass
         config = uvicorn.Config(
             app, factory=app is factory, workers=settings.workers, loop="uvloop", http=ListProtocol, ws="none",
             lifespan="on", log_config=None, access_log=False, server_header=False, proxy_headers=False,
@@ -89,6 +88,7 @@ def serve(data: Path, settings: Settings, announce: Callable[[str], None], simul
         )  # fmt: skip
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
         listener.listen(config.backlog)  # a caller who comes at once waits for a worker, and is not refused
+        listener.setblocking(False)
         announce(f"http://{host}:{listener.getsockname()[1]}")
         if settings.workers > 1:
             supervisor = Multiprocess(config, sockets=[listener])

@@ -15,7 +15,7 @@ from service.jobs.load import load_catalog
 from service.jobs.settling import Built
 from service.settings import Settings
 from service.stores import journals
-from service.stores.base import SQLITE_FILE, note_store
+from service.stores.base import SQLITE_FILE, note_redis_store
 from service.stores.moving import Movable, copy_store
 from service.stores.redis import open_redis
 from service.stores.redis_server import ServerStore
@@ -75,7 +75,7 @@ def migrate(
                 snapshot, target, settings, force=True, prefer_file=False, partitions=partitions
             )
             note("catalog")
-    note_store(data, in_redis=True)
+    note_redis_store(data)
     return moved
 
 

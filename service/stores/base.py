@@ -1,7 +1,7 @@
 """The store interface. A write that returns is on disk; one that cannot be done raises Unavailable."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -69,17 +69,29 @@ def open_store(folder: Path, settings: Settings) -> Store:
     return SqliteStore(sqlite_path(folder), timeout)
 
 
-def note_store(folder: Path, in_redis: bool) -> None:
-    """A service chooses its folder's store, and the other commands have to follow."""
+def note_redis_store(folder: Path) -> None:
+    with suppress(OSError):  # a replica needs no folder, nor one that it can write to
+        (folder / _REDIS_NOTE).touch()
+
+
+@contextmanager
+def choosing_store(folder: Path, in_redis: bool) -> Iterator[None]:
+    """Around a service's start. If that succeeds, the other commands have to use the same store."""
     note = folder / _REDIS_NOTE
+    if leaving := note.exists() and not in_redis:
+        note.unlink()
+    try:
+        yield
+    except BaseException:
+        if leaving:
+            note_redis_store(folder)
+        raise
     if in_redis:
-        with suppress(OSError):  # a replica needs no folder, nor one that it can write to
-            note.touch()
-    elif note.exists():
+        note_redis_store(folder)
+    elif leaving:
         log.warning(
             "store_changed", cause="now SQLite, without what Redis holds", remedy="set EVENRANK_REDIS_URL"
         )
-        note.unlink()
 
 
 def sqlite_path(folder: Path) -> Path:

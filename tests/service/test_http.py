@@ -70,6 +70,7 @@ def test_pages_share_a_request_id_and_a_cursor_fits_only_its_request(service):
         ('{"item_id": "00042", "filters": {"price": NaN}}', 422, "price"),
         ('{"item_id": "00042", "filters": {"price": {"lt": NaN}}}', 422, "price"),
         ('{"item_id": "00042", "filters": {"brand": {"gt": 3}}}', 422, "brand"),
+        ('{"item_id": "00042", "filters": {"Skin Tone": "darkest"}}', 422, "skin_tones"),
         ('{"item_id": "00042", "skin_tones": ["tan"]}', 422, "tan"),
         ('{"item_id": "\\ud800"}', 422, "JSON"),
         ('{"embedding": [1, 2]}', 422, "32"),

@@ -83,6 +83,20 @@ def test_the_connection_closes_when_asked(service, wire, way):
     assert ids(wire) == service.ids("00001") and wire.read() == b""
 
 
+def test_an_offer_of_http_2_is_passed_over(service, wire):
+    offer = "Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\nHTTP2-Settings: AAEAAEAA\r\n"
+    head, gap, body = request("00001", offer).partition(b"\r\n\r\n")
+    send(wire, head + gap)
+    time.sleep(0.05)
+    send(wire, body + request("00002", offer) + request("00003", offer + "Transfer-Encoding: chunked\r\n"))
+    assert [ids(wire) for _ in range(3)] == [service.ids(f"0000{number}") for number in (1, 2, 3)]
+
+
+def test_what_is_not_http_is_refused(wire):
+    send(wire, b"hello\r\n\r\n")
+    assert wire.read().startswith(b"HTTP/1.1 400")
+
+
 def test_callers_who_hang_up_leave_no_trace(service):
     for cut in (None, -5) * 20:
         with socket.create_connection(("127.0.0.1", service.port)) as one:
