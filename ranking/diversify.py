@@ -4,18 +4,18 @@ from typing import NamedTuple
 
 import numpy as np
 from numba import njit
-from numpy.typing import NDArray
 
+from ranking.arrays import Flags, Floats, Groups, Integers, Matrix, Positions, Vectors
 from ranking.dpp import fill_places
-from ranking.queues import OPEN, Positions, fits, make_queues, merge_by_utility
-from ranking.residuals import Matrix, tone_kernel
+from ranking.queues import OPEN, fits, make_queues, merge_by_utility
+from ranking.residuals import tone_kernel
 
 DEFAULT_DIVERSITY = 0.5
 
 
 class Caps(NamedTuple):
-    values: NDArray[np.int64]  # for each cap, each candidate's value; 0 for none
-    limits: NDArray[np.int64]
+    values: Integers  # for each cap, each candidate's value; 0 for none
+    limits: Integers
 
 
 NO_CAPS = Caps(np.empty((0, 0), np.int64), np.empty(0, np.int64))
@@ -31,13 +31,13 @@ class Diversifier:
 
     def select(
         self,
-        utility: NDArray[np.float64],
-        groups: NDArray[np.int8],
-        liftable: NDArray[np.bool_],
+        utility: Floats,
+        groups: Groups,
+        liftable: Flags,
         k: int,
         diversity: float = DEFAULT_DIVERSITY,
         caps: Caps = NO_CAPS,
-        vectors: NDArray[np.float32] = NO_VECTORS,
+        vectors: Vectors = NO_VECTORS,
         content: float = 0.0,
     ) -> Positions:
         """The positions of up to k candidates, in list order. `liftable` marks those above the floor."""
@@ -49,18 +49,18 @@ class Diversifier:
 
 @njit(cache=True)
 def _select(
-    utility: NDArray[np.float64],
-    groups: NDArray[np.int8],
-    liftable: NDArray[np.bool_],
+    utility: Floats,
+    groups: Groups,
+    liftable: Flags,
     k: int,
     diversity: float,
     theta: float,
     kernel: Matrix,
     window: int,
-    vectors: NDArray[np.float32],
+    vectors: Vectors,
     content: float,
-    cap_values: NDArray[np.int64],
-    cap_limits: NDArray[np.int64],
+    cap_values: Integers,
+    cap_limits: Integers,
 ) -> Positions:
     tones = len(kernel) - 1
     may_skip = len(cap_limits) > 0 or content > 0
@@ -105,7 +105,7 @@ def _select(
 
 
 @njit(cache=True)
-def _missing(picks: Positions, groups: NDArray[np.int8], due: int) -> int:
+def _missing(picks: Positions, groups: Groups, due: int) -> int:
     for pick in picks:
         if pick != OPEN:
             due &= ~(1 << groups[pick])
@@ -118,8 +118,8 @@ def _reserve(
     places: Positions,
     queues: Positions,
     due: int,
-    cap_values: NDArray[np.int64],
-    cap_limits: NDArray[np.int64],
+    cap_values: Integers,
+    cap_limits: Integers,
 ) -> Positions:
     """Seat one item of each due tone before others use up its caps, and return the places still open.
 

@@ -8,8 +8,9 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from ranking.queues import OPEN, Positions, beats, fits
-from ranking.residuals import ALPHA, Matrix, condition, orthogonalise, project
+from ranking.arrays import Flags, Floats, Groups, Integers, Matrix, Positions, Vectors
+from ranking.queues import OPEN, beats, fits
+from ranking.residuals import ALPHA, condition, take_in
 
 
 @njit(cache=True, error_model="numpy")
@@ -18,16 +19,16 @@ def fill_places(
     places: Positions,
     queues: Positions,
     due: int,
-    utility: NDArray[np.float64],
-    groups: NDArray[np.int8],
-    liftable: NDArray[np.bool_],
+    utility: Floats,
+    groups: Groups,
+    liftable: Flags,
     theta: float,
     kernel: Matrix,
     window: int,
-    vectors: NDArray[np.float32],
+    vectors: Vectors,
     content: float,
-    cap_values: NDArray[np.int64],
-    cap_limits: NDArray[np.int64],
+    cap_values: Integers,
+    cap_limits: Integers,
 ) -> None:
     """Fill picks[places] from the queues. `due` has a bit for each tone that the list must hold."""
     capped = len(cap_limits) > 0
@@ -45,14 +46,7 @@ def fill_places(
 
     for step in range(len(places)):
         if step and content:
-            row = min(step, window) - 1
-            if step > window:  # put last, the pick that leaves has a row that says what it alone stood for
-                for at in range(window):
-                    pick = recent[step - window + at if at < row else step - window - 1]
-                    orthogonalise(basis, at, pick, vectors, groups, kernel, content)
-                project(basis[row], -1.0, waiting, vectors, groups, residuals)
-            orthogonalise(basis, row, recent[step - 1], vectors, groups, kernel, content)
-            project(basis[row], 1.0, waiting, vectors, groups, residuals)
+            take_in(recent[:step], basis, waiting, vectors, groups, kernel, content, residuals)
         elif step:
             condition(covariance, column, groups[recent[step - 1]], 1.0)
             if step > window:
@@ -100,14 +94,14 @@ def fill_places(
 def _best_in(
     queue: Positions,
     rival_gain: float,
-    utility: NDArray[np.float64],
-    residuals: NDArray[np.float64],
-    liftable: NDArray[np.bool_],
-    gone: NDArray[np.bool_],
+    utility: Floats,
+    residuals: Floats,
+    liftable: Flags,
+    gone: Flags,
     theta: float,
     picks: Positions,
-    cap_values: NDArray[np.int64],
-    cap_limits: NDArray[np.int64],
+    cap_values: Integers,
+    cap_limits: Integers,
 ) -> int:
     """The item with the largest gain, if that reaches the rival's. Down a queue, the d² that it takes only rises."""
     best, best_gain, needed = queue[0], -np.inf, 0.0

@@ -7,6 +7,8 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
+from ranking.arrays import Floats, Integers, Vectors
+
 ACTIONS = ("click", "save", "hide", "purchase")
 FEATURES = (
     "relevance",
@@ -19,10 +21,6 @@ FEATURES = (
 HALF_FRESH_SECONDS = 14 * 86_400.0
 PRIOR_EVENTS = 3.0  # an item is taken to be average until it could have had about this many events
 
-Floats = NDArray[np.float64]
-Vectors = NDArray[np.float32]
-Rows = NDArray[np.int64]
-
 
 def item_rates(observed: Floats, expected: Floats) -> NDArray[np.float32]:
     """The log of an item's events over those expected at the positions where it was shown, smoothed."""
@@ -30,7 +28,7 @@ def item_rates(observed: Floats, expected: Floats) -> NDArray[np.float32]:
 
 
 @njit(cache=True, fastmath=True)
-def taste(vectors: Vectors, saved_rows: Rows, tone_directions: Vectors) -> Vectors:
+def taste(vectors: Vectors, saved_rows: Integers, tone_directions: Vectors) -> Vectors:
     """The mean of a user's recent saves, less its tone; empty if there are none. Row -1 is an unknown item."""
     mean = np.zeros(vectors.shape[1], np.float32)
     known = 0
@@ -60,15 +58,15 @@ def _closeness(vectors: Vectors, row: int, liked: Vectors) -> float:
 def features(
     relevance: Floats,
     rates: NDArray[np.float32],
-    rate_rows: Rows,
+    rate_rows: Integers,
     created: Floats,
     now: float,
     vectors: Vectors,
-    rows: Rows,
+    rows: Integers,
     focal_row: int,
     liked: Vectors,
-    keys: Rows,
-    saves: Rows,
+    keys: Integers,
+    saves: Integers,
 ) -> NDArray[np.float32]:
     """One row of FEATURES for each item. `rate_rows` is -1 for an item with no history."""
     table = np.zeros((len(rows), len(FEATURES)), np.float32)

@@ -2,16 +2,14 @@
 
 import numpy as np
 from numba import njit
-from numpy.typing import NDArray
 
-Positions = NDArray[np.int64]
+from ranking.arrays import Flags, Floats, Groups, Integers, Positions
+
 OPEN = -1  # a place not yet filled; also ends a queue
 
 
 @njit(cache=True)
-def make_queues(
-    utility: NDArray[np.float64], groups: NDArray[np.int8], liftable: NDArray[np.bool_], tones: int, room: int
-) -> Positions:
+def make_queues(utility: Floats, groups: Groups, liftable: Flags, tones: int, room: int) -> Positions:
     """The best `room` of each tone, then of labelled items below the floor, then of unlabelled items."""
     queues = np.full((tones + 2, room + 1), OPEN)
     values = np.full(queues.shape, -np.inf)
@@ -37,7 +35,7 @@ def beats(value: float, item: int, best_value: float, best: int) -> bool:
 
 
 @njit(cache=True, _nrt=False)
-def fits(item: int, picks: Positions, cap_values: NDArray[np.int64], cap_limits: NDArray[np.int64]) -> bool:
+def fits(item: int, picks: Positions, cap_values: Integers, cap_limits: Integers) -> bool:
     """Whether every cap has room for the item. The value 0 stands for none, and is not capped."""
     for cap in range(len(cap_limits)):
         if cap_values[cap, item]:
@@ -52,10 +50,10 @@ def fits(item: int, picks: Positions, cap_values: NDArray[np.int64], cap_limits:
 @njit(cache=True)
 def merge_by_utility(
     queues: Positions,
-    utility: NDArray[np.float64],
+    utility: Floats,
     k: int,
-    cap_values: NDArray[np.int64],
-    cap_limits: NDArray[np.int64],
+    cap_values: Integers,
+    cap_limits: Integers,
 ) -> Positions:
     """The list with no diversification."""
     picks = np.full(k, OPEN)

@@ -8,11 +8,9 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
+from ranking.arrays import Floats, Groups, Matrix, Positions, Vectors
+
 ALPHA = 0.99  # below 1, or four picks would exhaust a kernel on four tones
-Floats = NDArray[np.float64]
-Matrix = NDArray[np.float64]
-Vectors = NDArray[np.float32]
-Groups = NDArray[np.int8]
 
 
 def tone_kernel(tones: int, sigma: float) -> Matrix:
@@ -25,7 +23,7 @@ def tone_kernel(tones: int, sigma: float) -> Matrix:
 
 
 @njit(cache=True, inline="always", error_model="numpy")
-def condition(covariance: Matrix, column: NDArray[np.float64], tone: int, sign: float) -> None:
+def condition(covariance: Matrix, column: Floats, tone: int, sign: float) -> None:
     """Take a pick of `tone` into the window (sign 1) or out of it (sign -1).
 
     With c = 0, every item of tone t has d² = 1 − α + covariance[t, t].
@@ -38,11 +36,34 @@ def condition(covariance: Matrix, column: NDArray[np.float64], tone: int, sign: 
             covariance[row, other] -= column[row] * column[other] * scale
 
 
+@njit(cache=True)
+def take_in(
+    picks: Positions,
+    basis: Vectors,
+    items: NDArray[np.uint32],
+    vectors: Vectors,
+    groups: Groups,
+    kernel: Matrix,
+    content: float,
+    residuals: Floats,
+) -> None:
+    """With c above 0: bring the items' d² up to date with the last pick. `basis` has a row for each in the window."""
+    window = len(basis)
+    row = min(len(picks), window) - 1
+    if len(picks) > window:  # put last, the pick that leaves gets a row that says what it alone stood for
+        for at in range(window):
+            pick = picks[at - window if at < row else -window - 1]
+            _orthogonalise(basis, at, pick, vectors, groups, kernel, content)
+        _project(basis[row], -1.0, items, vectors, groups, residuals)
+    _orthogonalise(basis, row, picks[-1], vectors, groups, kernel, content)
+    _project(basis[row], 1.0, items, vectors, groups, residuals)
+
+
 @njit(cache=True, fastmath=True, error_model="numpy", _nrt=False)
-def orthogonalise(
+def _orthogonalise(
     basis: Vectors, row: int, pick: int, vectors: Vectors, groups: Groups, kernel: Matrix, content: float
 ) -> None:
-    """With c above 0: a step of Gram–Schmidt, which makes basis[row] stand for `pick` given the rows before.
+    """A step of Gram–Schmidt, which makes basis[row] stand for `pick` given the rows before.
 
     A row is a vector and then an offset for each group. Any other item's Cholesky factor for that pick is its
     own vector times the row's, plus its group's offset.
@@ -65,7 +86,7 @@ def orthogonalise(
 
 
 @njit(cache=True, fastmath=True, _nrt=False)
-def project(
+def _project(
     row: Vectors, sign: float, items: NDArray[np.uint32], vectors: Vectors, groups: Groups, residuals: Floats
 ) -> None:
     """Take the pick of a basis row into the items' d² (sign 1) or out of them (sign -1).

@@ -1,12 +1,11 @@
 """The baseline that the DPP has to beat: the tones take turns."""
 
 import numpy as np
-from numpy.typing import NDArray
+
+from ranking.arrays import Flags, Floats, Groups, Integers
 
 
-def round_robin(
-    utility: NDArray[np.float64], groups: NDArray[np.int8], liftable: NDArray[np.bool_], tones: int, k: int
-) -> NDArray[np.int64]:
+def round_robin(utility: Floats, groups: Groups, liftable: Flags, tones: int, k: int) -> Integers:
     """Like the DPP, it respects the floor and leaves unlabelled items where utility put them."""
     order = np.argsort(-utility, kind="stable")
     labelled = order[groups[order] < tones]

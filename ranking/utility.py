@@ -2,9 +2,9 @@
 
 import numpy as np
 from numba import njit
-from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from ranking.arrays import Flags, Floats
+
 EXPOSURE_LIMIT = 0.7
 
 
@@ -20,7 +20,7 @@ def weighted_sum(weights: Floats, objectives: Floats) -> Floats:
 
 
 @njit(cache=True)
-def underexposure(shown: Floats, mean_shown: float, liftable: NDArray[np.bool_], out: Floats) -> None:
+def underexposure(shown: Floats, mean_shown: float, liftable: Flags, out: Floats) -> None:
     """Fleder and Hosanagar's popularity discount, on a log scale: 0 for an item shown as often as most.
 
     Items below the floor count as the most shown, so that the discount never lifts one of them.
@@ -31,7 +31,7 @@ def underexposure(shown: Floats, mean_shown: float, liftable: NDArray[np.bool_],
 
 
 @njit(cache=True)
-def exposure_bonus(shown: Floats, mean_shown: float, liftable: NDArray[np.bool_], out: Floats) -> None:
+def exposure_bonus(shown: Floats, mean_shown: float, liftable: Flags, out: Floats) -> None:
     """The discount, levelled off. Far from the mean it would cost much relevance and barely move the Gini."""
     underexposure(shown, mean_shown, liftable, out)
     out[:] = EXPOSURE_LIMIT * np.tanh(out / EXPOSURE_LIMIT)

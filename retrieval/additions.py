@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from retrieval.arrays import Vectors
 from retrieval.cosines import nearest_among
 from retrieval.filters import Filter
-from retrieval.index import Vectors
 from retrieval.keys import NO_KEYS, Rows
 from retrieval.snapshot import Snapshot
 

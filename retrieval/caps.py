@@ -4,12 +4,12 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
+from retrieval.arrays import Flags
 from retrieval.catalog import Catalog
 from retrieval.errors import InputError
 from retrieval.keys import Keys, Rows
 from retrieval.search import Candidates, Search
 
-Flags = NDArray[np.bool_]
 _UNCAPPED = np.empty((0, 0), np.int64), np.empty(0, np.int64)
 
 

@@ -6,16 +6,12 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
+from retrieval.arrays import Flags, Floats, Vectors
 from retrieval.keys import Rows
-
-Flags = NDArray[np.bool_]
-Floats = NDArray[np.float64]
 
 
 @njit(cache=True, fastmath=True)
-def _measure(
-    vectors: NDArray[np.float32], rows: Rows, query: NDArray[np.float32], entries: Rows, out: Floats
-) -> None:
+def _measure(vectors: Vectors, rows: Rows, query: Vectors, entries: Rows, out: Floats) -> None:
     for entry in entries:
         total = np.float32(0)
         for dimension in range(len(query)):
@@ -25,9 +21,9 @@ def _measure(
 
 @njit(cache=True)
 def worth_measuring(
-    vectors: NDArray[np.float32],
+    vectors: Vectors,
     rows: Rows,
-    query: NDArray[np.float32],
+    query: Vectors,
     searched: int,
     groups: NDArray[np.int8],
     eligible: Flags,
@@ -77,9 +73,7 @@ def nearest_first(cosines: Floats, rows: Rows) -> Rows:
 
 
 @njit(cache=True)
-def nearest_among(
-    vectors: NDArray[np.float32], query: NDArray[np.float32], rows: Rows, bounds: Rows, depth: int
-) -> Rows:
+def nearest_among(vectors: Vectors, query: Vectors, rows: Rows, bounds: Rows, depth: int) -> Rows:
     """Exact search in each group, which runs from one bound to the next: its nearest rows, nearest first."""
     cosines = np.empty(bounds[-1])
     _measure(vectors, rows, query, np.arange(bounds[-1]), cosines)  # apart, so that its cache misses overlap

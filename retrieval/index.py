@@ -12,10 +12,10 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
+from retrieval.arrays import Vectors
 from retrieval.cosines import nearest_among
 from retrieval.keys import ABSENT, Rows
 
-Vectors = NDArray[np.float32]
 Effort = float | NDArray[np.bool_]  # a multiple of the budgets; or which groups to search at all
 SCANNED_WHOLE = 2_000
 TUNED_DEPTH = 32  # budgets hold for searches up to this deep, and grow in proportion past it

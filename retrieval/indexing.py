@@ -5,7 +5,8 @@ import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from retrieval.index import TUNED_DEPTH, ToneIndex, Vectors
+from retrieval.arrays import Vectors
+from retrieval.index import TUNED_DEPTH, ToneIndex
 from retrieval.keys import Rows
 
 EXACT_GROUP = 2_000  # a group up to this size is one list, and always scanned whole

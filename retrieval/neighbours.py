@@ -12,7 +12,8 @@ from numba import njit
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
-from retrieval.index import ToneIndex, Vectors, by_list
+from retrieval.arrays import Vectors
+from retrieval.index import ToneIndex, by_list
 from retrieval.indexing import progress
 from retrieval.keys import ABSENT, Rows
 

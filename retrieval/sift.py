@@ -4,6 +4,7 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
+from retrieval.arrays import Flags, Floats, Vectors
 from retrieval.caps import admit, cap_arrays
 from retrieval.catalog import Catalog
 from retrieval.cosines import nearest_first, worth_measuring
@@ -13,8 +14,6 @@ from retrieval.geometry import TYPICAL_NEIGHBOURS, relevance
 from retrieval.keys import ABSENT, Keys, Rows, among, key_set
 from retrieval.search import Candidates, Search
 
-Flags = NDArray[np.bool_]
-Floats = NDArray[np.float64]
 _UNFILTERED = np.empty(0, np.bool_)
 
 
@@ -30,9 +29,7 @@ class Sieve:
 
     __slots__ = ("_random_cosine", "_typical", "filter", "search", "share", "short", "vector")
 
-    def __init__(
-        self, search: Search, conditions: Filter, vector: NDArray[np.float32], random_cosine: float
-    ) -> None:
+    def __init__(self, search: Search, conditions: Filter, vector: Vectors, random_cosine: float) -> None:
         self.search, self.filter, self.vector = search, conditions, vector
         self._random_cosine, self._typical = random_cosine, np.nan
         self.short = 0  # a bit for each group that must be searched deeper
@@ -71,11 +68,11 @@ def _sift(
     searched: int,
     totals: Rows,
     passing: Flags,
-    vectors: NDArray[np.float32],
+    vectors: Vectors,
     all_groups: NDArray[np.int8],
     alive: Flags,
     all_keys: Keys,
-    query: NDArray[np.float32],
+    query: Vectors,
     focal_row: int,
     excluded: Keys,
     wanted: Flags,

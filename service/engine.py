@@ -111,7 +111,7 @@ class Engine:
             )  # fmt: skip
             lifts(features, model.coefficients, model.intercepts, model.base_rates, objectives[_LEARNED])
         if slate.policy == "discovery" and slate.diversity:
-            shown, total = self.exposure.shown(arm.arm, found.keys, slate.at)
+            shown, total = self.exposure.shown(arm.name, found.keys, slate.at)
             exposure_bonus(shown, total / max(1, self.retriever.size), slate.liftable, objectives[_EXPOSURE])
         for row, name in enumerate(arm.boosts, _EXPOSURE + 1):
             objectives[row] = found.catalog.numbers(name, found.rows)

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 from numba import njit
 
-from ranking.engagement import Floats
+from ranking.arrays import Floats
 from retrieval.columns import Column
 from retrieval.keys import ABSENT, KeyIndex, Keys, Rows
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ranking import engagement
-from ranking.engagement import Floats
+from ranking.arrays import Floats
 from retrieval.catalog import Catalog
 from retrieval.columns import Column
 from retrieval.errors import InputError
@@ -43,19 +43,13 @@ class ItemHistory:
         if len(saves):
             holder, saved_rows = retriever.gather(saves)
             liked = engagement.taste(holder.vectors.array, saved_rows, retriever.tone_directions)
-        created = catalog.numbers("created_at", rows)
-        return engagement.features(
-            relevance,
-            self.rates,
+        created, rate_rows, vectors = (
+            catalog.numbers("created_at", rows),
             self.index.rows(keys),
-            created,
-            now,
             catalog.vectors.array,
-            rows,
-            focal_row,
-            liked,
-            keys,
-            saves,
+        )
+        return engagement.features(
+            relevance, self.rates, rate_rows, created, now, vectors, rows, focal_row, liked, keys, saves
         )
 
 

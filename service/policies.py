@@ -57,7 +57,7 @@ class Policy:
             utility = utility.model_copy(update=variant.utility.model_dump(exclude_unset=True))
             self.defaults = overlaid(self.defaults, variant.chosen())
         self.experiment, self.variant = experiment, variant.name if variant else None
-        self.arm = f"{experiment}/{variant.name}" if variant else ""
+        self.name = f"{experiment}/{variant.name}" if variant else ""  # exposure is counted under it
         self.floor = ranking.floor
         self.trigger = parse_filter(ranking.trigger)
         self.theta = ranking.theta or THETA[trained]

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ranking.queues import Positions
+from ranking.arrays import Positions
 from retrieval.keys import Keys
 from retrieval.search import Candidates, Search
 from service.cursor import Cursor

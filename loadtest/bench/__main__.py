@@ -68,6 +68,9 @@ def _plan(cases: list[Case], foundations: Path, minutes: float, scale: float) ->
     }
 
 
+SECTIONS = ", ".join(_plan([Case(1, 1, 0, 0, Path())], Path(), 0, 0))
+
+
 def _sizes(text: str) -> list[tuple[int, int]]:
     if not re.fullmatch(r"\d+x\d+(,\d+x\d+)*", text):
         raise typer.BadParameter(
@@ -83,7 +86,9 @@ def _hardware() -> str:
 
 
 def main(
-    sections: Annotated[list[str] | None, typer.Argument(help="All but the soak by default.")] = None,
+    sections: Annotated[
+        list[str] | None, typer.Argument(help=f"All but the soak by default: {SECTIONS}.")
+    ] = None,
     sizes: Annotated[
         str, typer.Option(help="Items x dimensions.")
     ] = "1000x128,100000x128,1000000x128,100000x768",
@@ -96,9 +101,9 @@ def main(
     rebuild: Annotated[
         bool, typer.Option("--rebuild", help="Make evenrank's builds and models again.")
     ] = False,
-    foundations: Annotated[Path, typer.Option(help="The real catalog.")] = Path(
-        "../shared/data/foundations.parquet"
-    ),
+    foundations: Annotated[
+        Path, typer.Option(help="The real catalog; without it, its parts are skipped.")
+    ] = Path("../shared/data/foundations.parquet"),
     minutes: Annotated[float, typer.Option(min=0.01, help="The length of the soak.")] = 30,
     scale: Annotated[float, typer.Option(min=0, help="Of the sections that make their own data.")] = 1,
 ) -> None:

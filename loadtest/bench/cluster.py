@@ -16,7 +16,7 @@ import psutil
 import redis
 
 from loadtest.bench.load import drive, encode
-from loadtest.bench.processes import ALL_CORES, EVENRANK, cost_of, on_cores, serving
+from loadtest.bench.processes import ALL_CORES, EVENRANK, cost_of, on_cores, redis_program, serving
 from loadtest.bench.report import Report
 from loadtest.catalog import write_catalog
 from retrieval.catalog import Catalog
@@ -39,6 +39,8 @@ FILTERED_REQUESTS = 7
 
 @contextmanager
 def _cluster(folder: Path) -> Iterator[str]:
+    redis_program()
+
     def script(action: str) -> None:
         env = os.environ | {"PORT": str(PORT)}
         done = subprocess.run([SCRIPT, action, folder], env=env, capture_output=True, text=True)

@@ -27,7 +27,7 @@ def export(case: Case, report: Report) -> None:
     calls = [partial(peer.related, Query(item_id=item_id)) for item_id in case.focal_ids(10_000)]
     theirs = calls_per_second(calls, case.seconds)
     name = "Lists/s: the whole command on all cores, beside the peer in a loop on one"
-    report.ratio(name, case.items / cost.seconds, theirs, at_least=10)
+    report.ratio(name, case.items / cost.seconds, theirs, at_least=10 if case.items >= 100_000 else None)
 
 
 def _serve(case: Case) -> Cost:

@@ -19,7 +19,7 @@ def _focal_ids(case: Case) -> Iterator[str]:
         yield from case.focal_ids(100)
 
 
-def _lists(case: Case, **options: Any) -> Requests:
+def lists_of(case: Case, **options: Any) -> Requests:
     return (encode("/related-items", {"item_id": item_id, **options}) for item_id in _focal_ids(case))
 
 
@@ -34,17 +34,20 @@ def _new_filters(case: Case) -> Requests:
 def _features(case: Case) -> dict[str, Requests]:
     (vector,), patch = case.embeddings(1), {"attributes": {"price": 9.5}}
     return {
-        "`policy` utility": _lists(case, policy="utility"),
-        "`policy` discovery": _lists(case, policy="discovery"),
-        "`explain`": _lists(case, explain=True),
-        "`content_diversity`": _lists(case, content_diversity=0.5),
-        "`exclude`, 100 ids": _lists(case, exclude=case.focal_ids(100)),
-        "`exclude_same`": _lists(case, exclude_same=["brand"]),
-        "`skin_tones`": _lists(case, skin_tones=["darkest"]),
-        "k = 500": _lists(case, k=500),
+        "`policy` utility": lists_of(case, policy="utility"),
+        "`policy` discovery": lists_of(case, policy="discovery"),
+        "`explain`": lists_of(case, explain=True),
+        "`content_diversity`": lists_of(case, content_diversity=0.5),
+        "`exclude`, 100 ids": lists_of(case, exclude=case.focal_ids(100)),
+        "`exclude_same`": lists_of(case, exclude_same=["brand"]),
+        "`skin_tones`": lists_of(case, skin_tones=["darkest"]),
+        "k = 500": lists_of(case, k=500),
         "A new filter each time": _new_filters(case),
         "GET /items": (encode(f"/items/{item_id}", method="GET") for item_id in _focal_ids(case)),
         "GET /metrics": (encode("/metrics", method="GET") for _ in count()),
+        "The dashboard's search, finding nothing": (
+            encode(f"/catalog/items?q=unheard{number}", method="GET") for number in count()
+        ),
         "POST /events, one": (encode("/events", {"events": one}) for one in event_batches(["x"], size=1)),
         "DELETE /users": (encode(f"/users/user-{number}", method="DELETE") for number in count()),
         "PATCH /items, one": (
@@ -64,7 +67,7 @@ def features(case: Case, report: Report) -> None:
             return load.milliseconds(50), load.milliseconds(99)
 
         answers(server.port, personal_requests(case.focal_ids(LOGGED_LISTS)))
-        plain, _ = waits(_lists(case))
+        plain, _ = waits(lists_of(case))
         for name, requests in _features(case).items():
             with report.attempt(name):
                 median, slow = waits(requests)

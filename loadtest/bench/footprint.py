@@ -4,9 +4,12 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 
 from loadtest.bench.case import Case
+from loadtest.bench.features import lists_of
+from loadtest.bench.load import drive
 from loadtest.bench.processes import ALL_CORES, EVENRANK, Server, private_mb, serving, wait_until
 from loadtest.bench.report import Report
-from loadtest.bench.speed import list_requests, timed
+
+LOAD_SCENARIOS = 10  # long enough for exposure counts to cover most of a large catalog
 
 
 def build(case: Case, report: Report) -> None:
@@ -37,6 +40,6 @@ def workers(case: Case, report: Report) -> None:
         serving([EVENRANK, "serve", "--data", data, "--workers", 2], ALL_CORES) as server,
     ):
         wait_until(lambda: server.log.read_text().count('"ready"') == 2, "both workers")
-        timed(server, list_requests(case), case.seconds)
+        drive(server.port, lists_of(case), LOAD_SCENARIOS * case.seconds, keep=False).checked()
         largest = max(map(private_mb, server.process.children()))
     report.value("A worker's private MB, the larger of two after load", largest, at_most=200)

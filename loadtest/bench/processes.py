@@ -18,6 +18,7 @@ import psutil
 import redis
 
 from loadtest.bench.load import answers, drive, encode
+from loadtest.bench.report import Missing
 
 EVENRANK = str(Path(sys.executable).with_name("evenrank"))
 ALL_CORES = sorted(os.sched_getaffinity(0))
@@ -137,12 +138,16 @@ def serving(
                 process.wait()
 
 
+def redis_program() -> str:
+    if program := shutil.which("redis-server"):
+        return program
+    raise Missing("redis-server is not on PATH")
+
+
 @contextmanager
 def redis_in(folder: Path) -> Iterator[str]:
     """The address of a Redis that syncs every write. It shares the load's core, as a store is not the worker."""
-    program = shutil.which("redis-server")
-    if not program:
-        raise RuntimeError("redis-server is not on PATH")
+    program = redis_program()
     folder.mkdir(exist_ok=True)
     durable = ["--appendonly", "yes", "--appendfsync", "always", "--save", ""]
     command = [program, "--bind", "127.0.0.1", "--dir", folder, *durable]

@@ -14,7 +14,7 @@ from loadtest.bench.case import Case
 from loadtest.bench.exact import UNLABELLED, Exact, K
 from loadtest.bench.peer import CANDIDATES, TONES, Rows
 from loadtest.bench.processes import EVENRANK, cost_of
-from loadtest.bench.report import Report
+from loadtest.bench.report import Missing, Report
 from ranking.metrics import div_at_k, shares
 from service.engine import Engine
 from service.jobs.evaluate import measure
@@ -99,6 +99,8 @@ def _compare(engine: Engine, catalog: Path, seed: int, report: Report, least_div
 
 @contextmanager
 def _engine_of(catalog: Path) -> Iterator[Engine]:
+    if not catalog.exists():
+        raise Missing(f"there is no {catalog}; name a real catalog with --foundations")
     with TemporaryDirectory() as data:
         cost_of(EVENRANK, "build", catalog, "--data", data)
         with opened(Path(data), Settings()) as (engine, _):
@@ -144,8 +146,8 @@ def recall(case: Case, report: Report) -> None:
 
 def discovery(catalog: Path, seed: int, report: Report) -> None:
     """Focal items follow Zipf's law, mildly and steeply, over a random order of the catalog."""
-    random, ids = np.random.default_rng(seed), Exact(catalog).ids
     with _engine_of(catalog) as engine:
+        random, ids = np.random.default_rng(seed), Exact(catalog).ids
         for exponent in (0.5, 1.0):
             chances = shares(random.permutation(np.arange(1.0, len(ids) + 1) ** -exponent))
             focal = random.choice(ids, SKEWED_REQUESTS, p=chances).tolist()

@@ -12,6 +12,10 @@ import msgspec
 FORMAT = 1
 
 
+class Missing(Exception):
+    """A program or a file that a part needs is not on this machine."""
+
+
 @dataclass
 class Row:
     section: str
@@ -67,6 +71,8 @@ class Report:
         """A failure becomes a row, and the run goes on."""
         try:
             yield
+        except Missing as lack:
+            self._add(Row(self._section, f"{measure}: skipped, as {lack}"))
         except Exception as error:
             traceback.print_exc()
             self._add(Row(self._section, measure, met=False, error=repr(error)))

@@ -32,7 +32,7 @@ class LocalShop:
             for at, slate in zip(batch, slates, strict=True):
                 if isinstance(slate, InputError):
                     raise slate
-                engine.exposure.note(slate.arm.arm, slate.keys, now)
+                engine.exposure.note(slate.arm.name, slate.keys, now)
                 served[at] = Served(slate.cursor.request_id, slate.arm.variant, slate.keys)
                 if slate.ids:
                     records[at] = slate.record(user_ids[at], engine.running)

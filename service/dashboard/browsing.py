@@ -10,7 +10,7 @@ from retrieval.keys import keys_of
 from service.dashboard.cards import Card, card_of
 from service.dashboard.search import browse, search
 from service.dashboard.turns import Turns, in_turns
-from service.http.answers import CurrentWorker
+from service.http.routing import CurrentWorker
 from service.queries import STRICT, Id
 
 router = APIRouter(prefix="/catalog", tags=["Catalog"])

@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 
 from service.dashboard.turns import Turns, in_turns
-from service.http.answers import CurrentWorker
+from service.http.routing import CurrentWorker
 from service.jobs.gaps import Gaps, busiest_ids, supply_gaps
 from service.jobs.slates import sample_ids
 

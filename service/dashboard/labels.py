@@ -9,14 +9,15 @@ import numpy as np
 from fastapi import APIRouter, Query, Response
 from typing_extensions import TypedDict
 
-from ranking.engagement import Floats
+from ranking.arrays import Floats
 from retrieval.catalog import Catalog
 from retrieval.changes import TONE
 from retrieval.keys import Keys, Rows, key_of, keys_of
 from service.dashboard.cards import Card, card_of, documents
 from service.dashboard.turns import Turns, in_turns
 from service.exposure import Exposure
-from service.http.answers import CurrentWorker, Refusal
+from service.http.errors import Refusal
+from service.http.routing import CurrentWorker
 from service.stores import journals
 from service.stores.base import Store, read_all
 

@@ -6,7 +6,8 @@ from pathlib import Path
 from fastapi import FastAPI
 from fastapi.responses import FileResponse
 
-from service.http.answers import CurrentWorker, Refusal
+from service.http.errors import Refusal
+from service.http.routing import CurrentWorker
 
 STATIC = Path(__file__).with_name("static")
 # Named here, because a system's own table can have .js as plain text, which a browser will not run.

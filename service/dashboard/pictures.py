@@ -16,7 +16,8 @@ from fastapi import APIRouter, Query, Response
 
 from retrieval.attributes import attribute_name
 from retrieval.errors import UnknownItem
-from service.http.answers import CurrentWorker, Refusal
+from service.http.errors import Refusal
+from service.http.routing import CurrentWorker
 
 router = APIRouter(prefix="/catalog", tags=["Catalog"])
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")

@@ -9,7 +9,8 @@ from fastapi import APIRouter
 from fastapi.responses import HTMLResponse
 from typing_extensions import TypedDict
 
-from service.http.answers import CurrentWorker, Refusal
+from service.http.errors import Refusal
+from service.http.routing import CurrentWorker
 from service.http.worker import Worker
 
 router = APIRouter(tags=["Operations"])

@@ -6,11 +6,11 @@ import numpy as np
 from fastapi import APIRouter
 from typing_extensions import TypedDict
 
-from ranking.engagement import Floats
+from ranking.arrays import Floats
 from ranking.metrics import gini, lorenz, shares
 from service.exposure import SAVES
-from service.http.answers import CurrentWorker
 from service.http.metrics import BOUNDS, COVERED, DEGRADED, GROUPS, LISTS, POLICIES, ROUTES, STAGES, Table
+from service.http.routing import CurrentWorker
 
 router = APIRouter(tags=["Operations"])
 

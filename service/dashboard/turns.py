@@ -15,7 +15,7 @@ from typing import TypeVar
 from retrieval.catalog import Catalog
 from retrieval.keys import ABSENT, Keys, Rows
 from retrieval.search import Retriever
-from service.http.answers import Refusal
+from service.http.errors import Refusal
 
 TURN_SECONDS = 0.002
 SLICE_ROWS = 2048

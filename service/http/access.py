@@ -6,7 +6,7 @@ from hmac import compare_digest
 from urllib.parse import urlsplit
 
 from retrieval.errors import InputError
-from service.http.answers import Refusal
+from service.http.errors import Refusal
 from service.settings import Settings
 
 PROBES = ("/healthz", "/readyz")

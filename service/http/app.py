@@ -8,7 +8,7 @@ from fastapi.security import HTTPBearer
 
 from service import dashboard
 from service.http import feedback, items, lists, operations, simulation
-from service.http.answers import ERRORS, EXPECTED, answer_to
+from service.http.errors import ERRORS, EXPECTED, answer_to
 from service.http.gate import Gate
 from service.http.worker import Worker
 

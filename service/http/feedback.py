@@ -10,7 +10,7 @@ from typing_extensions import TypedDict
 from retrieval.errors import InputError
 from retrieval.keys import keys_of
 from service.exposure import SAVES
-from service.http.answers import CurrentWorker
+from service.http.routing import CurrentWorker
 from service.queries import STRICT, Id
 from service.stores.records import Event, EventType
 

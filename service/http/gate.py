@@ -17,8 +17,8 @@ from pydantic import BaseModel
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from service.http.access import PROBES, Access
-from service.http.answers import EXPECTED, Refusal, answer_to
-from service.http.list_queue import Overloaded, RelatedItems
+from service.http.errors import EXPECTED, Overloaded, Refusal, answer_to
+from service.http.list_answer import RelatedItems
 from service.http.metrics import ROUTES, route_of
 from service.http.simulation import SIMULATED_TIME, admit_simulated
 from service.http.worker import Worker

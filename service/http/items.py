@@ -14,7 +14,7 @@ from retrieval.changes import Change
 from retrieval.errors import InputError, Unavailable, UnknownItem
 from retrieval.items import MAX_ATTRIBUTES
 from service.engine import checked_vectors
-from service.http.answers import CurrentWorker
+from service.http.routing import CurrentWorker
 from service.http.worker import Worker
 from service.queries import STRICT, Embedding, Id, Label, Name, Values
 from service.stores.journals import write_changes

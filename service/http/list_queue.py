@@ -7,17 +7,13 @@ from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from time import perf_counter
-from typing import NotRequired
 
-from typing_extensions import TypedDict
-
-from retrieval.errors import Unavailable
 from service.engine import Engine
-from service.explain import ItemExplanation, Reason, explain_items, missing_tones
+from service.http.errors import Overloaded
+from service.http.list_answer import RelatedItems, described
 from service.http.recorder import Recorder
 from service.http.store_access import StoreAccess
 from service.queries import Query
-from service.rerank import Entry
 from service.slate import Slate
 from service.stores.records import NOBODY, UserState
 
@@ -26,24 +22,6 @@ FEWEST_ADMITTED = 128
 LINE_SHARE = 4  # times as long as other work took
 LULL_SECONDS = 0.005
 SECONDS_AROUND_THE_ENGINE = 0.0002  # HTTP and logging, with room for the refusals made meanwhile
-
-
-class Overloaded(Unavailable):
-    """A request stood in line for longer than `max_wait_ms`."""
-
-
-class RelatedItem(Entry):
-    explain: NotRequired[ItemExplanation]
-
-
-class RelatedItems(TypedDict):
-    request_id: str
-    policy: str
-    variant: str | None
-    degraded: bool
-    next_cursor: str | None
-    items: list[RelatedItem]
-    missing_tones: NotRequired[dict[str, Reason]]
 
 
 Reply = Callable[[RelatedItems | Exception], None]
@@ -178,7 +156,7 @@ class ListQueue:
             try:
                 if isinstance(slate, Exception):
                     raise slate
-                answer = _described(slate, failing or slate.candidates.degraded or request.user is None)
+                answer = described(slate, failing or slate.candidates.degraded or request.user is None)
                 if not request.query.preview:
                     served.append((slate, answer["degraded"]))
             except Exception as error:
@@ -188,23 +166,3 @@ class ListQueue:
             self._recorder.note(slate, engine.running, degraded)
         if not self._unanswered:
             self._emptied.set()
-
-
-def _described(slate: Slate, degraded: bool) -> RelatedItems:
-    names, scores = (*slate.candidates.catalog.tones.names, None), slate.utility[slate.picks].tolist()
-    answer: RelatedItems = {
-        "request_id": slate.cursor.request_id,
-        "policy": slate.policy,
-        "variant": slate.arm.variant,
-        "degraded": degraded,
-        "next_cursor": slate.next_cursor(),
-        "items": [
-            {"id": item_id, "score": score, "skin_tone": names[group]}
-            for item_id, score, group in zip(slate.ids, scores, slate.groups.tobytes(), strict=True)
-        ],
-    }
-    if slate.options.get("explain"):
-        answer["missing_tones"] = missing_tones(slate)
-        for item, explanation in zip(answer["items"], explain_items(slate), strict=True):
-            item["explain"] = explanation
-    return answer

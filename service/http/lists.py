@@ -1,10 +1,10 @@
-"""POST /related-items and POST /rerank."""
+"""POST /related-items and POST /rerank. Most list requests reach the same queue sooner, from protocol.py."""
 
 from fastapi import APIRouter
 from typing_extensions import TypedDict
 
-from service.http.answers import CurrentWorker
-from service.http.list_queue import RelatedItems
+from service.http.list_answer import RelatedItems
+from service.http.routing import CurrentWorker
 from service.queries import Query
 from service.rerank import Entry, RerankQuery, rerank
 

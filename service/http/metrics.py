@@ -63,16 +63,8 @@ class Metrics:
         )
 
     def list_served(self, slate: Slate, degraded: bool) -> None:
-        tones = len(slate.search.groups) - 1
-        _list(
-            self._stages,
-            self._lists,
-            POLICIES.index(slate.policy),
-            slate.groups,
-            tones,
-            degraded,
-            slate.seconds,
-        )
+        policy, tones = POLICIES.index(slate.policy), len(slate.search.groups) - 1
+        _list(self._stages, self._lists, policy, slate.groups, tones, degraded, slate.seconds)
 
     def answered(self, route: int, status: int, seconds: float) -> None:
         _answer(self._routes, self._statuses, route, status, seconds)

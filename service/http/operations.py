@@ -9,7 +9,7 @@ from prometheus_client.core import Metric
 from pydantic import BaseModel
 from typing_extensions import TypedDict
 
-from service.http.answers import CurrentWorker
+from service.http.routing import CurrentWorker
 from service.queries import STRICT
 from service.stores.journals import set_stopped
 
@@ -63,9 +63,7 @@ async def readiness(worker: CurrentWorker) -> Readiness:
 
 
 @router.get("/metrics", response_class=PlainTextResponse)
-def metrics(
-    worker: CurrentWorker,
-) -> Response:  # not async: the Gini of a large catalog is worked out in a thread
+def metrics(worker: CurrentWorker) -> Response:  # not async, so that the Gini is worked out in a thread
     """Prometheus metrics, summed over this replica's workers."""
     scrape = _Scrape(list(worker.metrics.families(worker.engine, not worker.degraded)))
     return Response(generate_latest(scrape), media_type=CONTENT_TYPE_PLAIN_0_0_4)

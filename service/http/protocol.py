@@ -11,9 +11,8 @@ import msgspec
 from httptools import HttpParserError, HttpParserUpgrade
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
-from service.http.answers import answer_to
+from service.http.errors import Overloaded, answer_to
 from service.http.gate import LISTS, Gate, headers_of
-from service.http.list_queue import Overloaded
 
 ACCEPTED_AT_ONCE = 16
 _URL = LISTS.encode()

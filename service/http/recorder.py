@@ -32,7 +32,7 @@ class Recorder:
 
     def note(self, slate: Slate, running: tuple[str, ...], degraded: bool) -> None:
         self._metrics.list_served(slate, degraded)
-        self._counts.count(slate.arm.arm, slate.keys, slate.at)
+        self._counts.count(slate.arm.name, slate.keys, slate.at)
         if slate.query.item_id is not None:
             self._focal.append(key_of(slate.query.item_id))
         if slate.query.user_id is None or not slate.ids:

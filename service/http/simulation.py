@@ -7,7 +7,8 @@ import numpy as np
 from fastapi import APIRouter, Response
 from pydantic import BaseModel, NonNegativeInt
 
-from service.http.answers import CurrentWorker, Refusal
+from service.http.errors import Refusal
+from service.http.routing import CurrentWorker
 from service.http.worker import Worker
 from service.queries import STRICT
 from service.staging import CatalogPart, Stage, retrain

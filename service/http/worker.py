@@ -5,7 +5,7 @@ import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import structlog
@@ -20,7 +20,7 @@ from service.http.group_commit import GroupCommit
 from service.http.list_queue import ListQueue
 from service.http.metrics import Metrics
 from service.http.recorder import Recorder
-from service.http.store_access import StoreAccess
+from service.http.store_access import Result, StoreAccess
 from service.model import Model
 from service.opening import apply_changes, open_catalogs
 from service.queries import Query
@@ -32,14 +32,11 @@ from service.stores.shared_counts import COUNTS_AT_ONCE, squash_counts, stored_c
 
 TICK = 0.2  # seconds between looks at the store and at what is published
 CHANGES_AT_ONCE = 250  # more would keep requests waiting
-Result = TypeVar("Result")
 log = structlog.get_logger()
 
 
 class Worker:
-    def __init__(
-        self, data: Path, settings: Settings, metrics_folder: Path, simulation: bool = False
-    ) -> None:
+    def __init__(self, data: Path, settings: Settings, metrics_folder: Path, simulation: bool) -> None:
         self.simulation = simulation
         self.now: Callable[[], float] = time.time  # simulated traffic brings its own clock
         self.settings, self.folder, self.metrics = settings, DataFolder(data), Metrics(metrics_folder)

@@ -78,7 +78,7 @@ def measure(engine: Engine, policy: str, focal_ids: Iterable[str], k: int | None
         if policy == "round_robin":
             picks = round_robin(slate.utility, groups, slate.liftable, lists.tones.unlabelled, len(picks))
         elif policy == "discovery":
-            engine.exposure.add(slate.arm.arm, slate.keys, now)
+            engine.exposure.add(slate.arm.name, slate.keys, now)
         lists.add(slate, picks)
     return lists.measures(engine.retriever.size)
 

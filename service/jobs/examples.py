@@ -7,7 +7,8 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from ranking.engagement import FEATURES, Floats, Vectors, features, taste
+from ranking.arrays import Floats, Vectors
+from ranking.engagement import FEATURES, features, taste
 from retrieval.keys import ABSENT, Keys, Rows
 from retrieval.search import Retriever
 from service.jobs.training_log import TrainingLog, spans

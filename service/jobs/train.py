@@ -12,7 +12,8 @@ from scipy.special import expit, logit
 from sklearn.linear_model import LogisticRegression
 from tqdm import tqdm
 
-from ranking.engagement import ACTIONS, FEATURES, Floats
+from ranking.arrays import Floats
+from ranking.engagement import ACTIONS, FEATURES
 from retrieval.errors import InputError
 from service.engine import Engine
 from service.jobs.examples import Examples, examples, stacked

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from scipy.sparse import coo_array
 from tqdm import tqdm
 
-from ranking.engagement import ACTIONS, Floats, item_rates
+from ranking.arrays import Floats
+from ranking.engagement import ACTIONS, item_rates
 from retrieval.keys import Rows, keys_of
 from service.jobs.feedback import Feedback, Joined
 from service.model import ItemHistory

@@ -6,7 +6,7 @@ import pytest
 
 from service.dashboard.gaps import find_gaps
 from service.dashboard.turns import MAX_JOBS, in_turns
-from service.http.answers import Refusal
+from service.http.errors import Refusal
 from service.opening import opened
 from service.settings import Settings
 

@@ -13,18 +13,20 @@ def bench(*arguments):
 
 def test_a_tiny_run_outlives_a_failing_section_and_reuses_its_builds(tmp_path):
     flags = "--sizes", "500x16", "--seconds", 0.5, "--work", tmp_path, "--json", tmp_path / "results.json"
+    (tmp_path / "broken.parquet").write_text("no table")
     done = bench(
-        "discovery", "build", "changes", "recall", *flags, "--foundations", tmp_path / "missing.parquet"
+        "discovery", "build", "changes", "recall", *flags, "--foundations", tmp_path / "broken.parquet"
     )
     failed, *rows = json.loads((tmp_path / "results.json").read_text())["rows"]
     assert done.returncode == 1
-    assert "missing.parquet" in failed["error"]
+    assert "broken.parquet" in failed["error"]
     assert len(rows) == 3 + 1 + 18, done.stderr
     assert all(row["evenrank"] > 0 and f"| {row['measure']} |" in done.stdout for row in rows)
     assert all(row["met"] for row in rows if row["section"].startswith("Recall"))
 
-    assert bench("build", *flags).returncode == 0
-    assert json.loads((tmp_path / "results.json").read_text())["rows"] == rows[:3]
+    done = bench("build", "discovery", *flags, "--foundations", tmp_path / "missing.parquet")
+    assert done.returncode == 0 and "skipped, as there is no" in done.stdout
+    assert json.loads((tmp_path / "results.json").read_text())["rows"][:3] == rows[:3]
 
 
 def test_an_unknown_section_is_refused_by_name(tmp_path):

@@ -66,12 +66,14 @@ def test_picks_are_the_textbook_greedy_unless_the_promise_steps_in(
         assert len(set(groups[picks])) == reachable
 
 
-def test_a_long_list_does_not_drift_from_the_textbook():
+@pytest.mark.parametrize("content", [0.0, 0.5])
+def test_a_long_list_does_not_drift_from_the_textbook(content):
     random = np.random.default_rng(0)
     utility, groups = random.random(330), random.integers(0, 4, 330).astype(np.int8)
-    assert Diversifier(4).select(utility, groups, np.ones(330, bool), 300).tolist() == textbook(
-        utility, groups, 300, 2, 20
-    )
+    vectors = random.normal(size=(330, 64)) + 2
+    vectors = (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).astype(np.float32)
+    picks = Diversifier(4).select(utility, groups, np.ones(330, bool), 300, vectors=vectors, content=content)
+    assert picks.tolist() == textbook(utility, groups, 300, 2, 20, vectors, content)
 
 
 @settings(max_examples=300)

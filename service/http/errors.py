@@ -1,32 +1,13 @@
-"""What the routes share: their worker, and the shape of an error."""
+"""The status and the body that each error is answered with."""
 
-from typing import Annotated, Any, NotRequired
+from typing import Any, NotRequired
 
-from fastapi import Depends, Request
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
-from starlette.convertors import PathConvertor, register_url_convertor
 from typing_extensions import TypedDict
 
 from retrieval.errors import InputError, Unavailable, UnknownItem
-from service.http.list_queue import Overloaded
-from service.http.worker import Worker
 from service.queries import Operators
-
-
-class _AnyText(PathConvertor):
-    regex = "(?s:.*)"  # Starlette's own `path` would drop a line break at the end, and so name another id
-
-
-register_url_convertor("text", _AnyText())
-
-
-async def _worker(request: Request) -> Worker:
-    worker: Worker = request.app.state.worker
-    return worker
-
-
-CurrentWorker = Annotated[Worker, Depends(_worker)]
 
 
 class Problem(TypedDict):
@@ -37,6 +18,10 @@ class Problem(TypedDict):
 
 class Error(TypedDict):
     detail: str | list[Problem]
+
+
+class Overloaded(Unavailable):
+    """A request would stand in line for longer than `max_wait_ms`."""
 
 
 class Refusal(Exception):
