@@ -1,7 +1,6 @@
 """Runs a worker's background jobs, each again and again."""
 
 import asyncio
-import ctypes
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 
@@ -39,9 +38,3 @@ async def _repeat(job: Job, seconds: float, lull: Job) -> None:
             last_failure = repr(error)
         await asyncio.sleep(seconds)
         await lull()
-
-
-async def release_memory() -> None:
-    """glibc keeps what a large batch or a replaced snapshot has freed, until it is asked to give it back."""
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        await asyncio.to_thread(trim, 0)

@@ -23,6 +23,7 @@ from retrieval.errors import InputError
 from service.http.access import require_keys_off_loopback
 from service.http.app import create_app
 from service.http.gate import Gate
+from service.http.memory import share_one_heap
 from service.http.protocol import ListProtocol
 from service.http.worker import Worker
 from service.logs import log_as_json
@@ -44,6 +45,7 @@ class _AppFactory:
     def __call__(self) -> Gate:
         log_as_json()
         use_one_thread()
+        share_one_heap()
         parent = multiprocessing.parent_process()
         try:
             app = create_app(Worker(self.data, self.settings, self.metrics_folder, self.simulation))

@@ -14,10 +14,11 @@ from retrieval.data_folder import DataFolder, Release
 from retrieval.errors import InputError, Unavailable
 from retrieval.search import Retriever
 from service.engine import Engine
-from service.http.background import Job, release_memory, repeating
+from service.http.background import Job, repeating
 from service.http.folding import fold_in_background
 from service.http.group_commit import GroupCommit
 from service.http.list_queue import ListQueue
+from service.http.memory import release_memory
 from service.http.metrics import Metrics
 from service.http.recorder import Recorder
 from service.http.store_access import Result, StoreAccess
