@@ -14,6 +14,7 @@ import msgspec
 from retrieval.errors import Unavailable
 
 CHUNK = 2_000
+CACHED_STATEMENTS = 20  # each holds on to its last values, and each size of batch is another statement
 _PRAGMAS = """
     PRAGMA synchronous = FULL;
     PRAGMA secure_delete = ON;
@@ -38,7 +39,14 @@ class SqliteFile:
             if self._read_only:
                 in_use = Path(f"{self.path}-wal").exists()
                 uri += "?mode=ro&readonly_shm=1" if in_use else "?immutable=1"
-            db = sqlite3.connect(uri, self._timeout, isolation_level=None, check_same_thread=False, uri=True)
+            db = sqlite3.connect(
+                uri,
+                self._timeout,
+                isolation_level=None,
+                check_same_thread=False,
+                cached_statements=CACHED_STATEMENTS,
+                uri=True,
+            )
             db.executescript(_PRAGMAS)
             self._local.db = db
             self._connections.append(db)
