@@ -84,9 +84,8 @@ class ListProtocol(HttpToolsProtocol):
             and _is_one_list_request(data)
         ):
             self._owes_refusal = True
-            self.loop.call_soon(
-                self._refuse
-            )  # callers who retry at once could otherwise keep this turn going
+            # Not now, or callers who retry at once could keep this turn going.
+            self.loop.call_soon(self._refuse)
             return
         self._unset_keepalive_if_required()
         while data:
