@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Protocol
 
@@ -40,7 +41,9 @@ def apply_changes(retriever: Retriever, changes: Sequence[Change]) -> None:
 
 def open_retriever(folder: DataFolder, release: Release, store: Store) -> LocalRetriever:
     retriever = LocalRetriever(load_snapshot(folder.folder_of(release)), release.folded)
-    apply_changes(retriever, list(journals.pending_changes(store, release)))
+    pending = journals.pending_changes(store, release)
+    while changes := list(islice(pending, journals.CHANGES_AT_ONCE)):
+        apply_changes(retriever, changes)
     retriever.applied = max(retriever.applied, release.replaced)
     return retriever
 

@@ -73,6 +73,12 @@ class ListProtocol(HttpToolsProtocol):
         self.tasks.add(task)
         task.add_done_callback(self.tasks.discard)
 
+    def connection_lost(self, exc: Exception | None) -> None:
+        """uvicorn leaves a timer, and a cycle of references that only a rare full collection would free."""
+        super().connection_lost(exc)
+        self._unset_keepalive_if_required()
+        self.cycle = self._exchange = cast(Any, None)
+
     def data_received(self, data: bytes) -> None:
         """Past capacity, a list request is refused unparsed. Refusals would otherwise crowd out the answers."""
         if self._owes_refusal:

@@ -32,7 +32,6 @@ from service.stores.records import UserState
 from service.stores.shared_counts import COUNTS_AT_ONCE, squash_counts, stored_counts
 
 TICK = 0.2  # seconds between looks at the store and at what is published
-CHANGES_AT_ONCE = 250  # more would keep requests waiting
 log = structlog.get_logger()
 
 
@@ -96,7 +95,7 @@ class Worker:
             await asyncio.sleep(0)
 
     async def _apply_changes(self, retriever: Retriever) -> None:
-        async for entries in self._news(journals.ITEMS, retriever.applied, CHANGES_AT_ONCE):
+        async for entries in self._news(journals.ITEMS, retriever.applied, journals.CHANGES_AT_ONCE):
             await self.using_catalog(apply_changes, retriever, list(journals.as_changes(entries)))
 
     async def catch_up(self) -> None:

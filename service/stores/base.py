@@ -53,7 +53,10 @@ class Store(Traffic, Protocol):
     def read(self, topic: str, after: int = 0, limit: int = 1000) -> list[Entry]: ...
 
     def squash(self, topic: str, through: int, body: bytes) -> None:
-        """Replace the entry `through` and all before it by one, unless that entry is gone."""
+        """Replace the entry `through` and all before it by one, unless that entry is gone.
+
+        A reader may still meet some of the earlier ones first, so the body has to override them.
+        """
 
     def close(self) -> None: ...
 

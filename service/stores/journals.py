@@ -13,6 +13,7 @@ from service.stores.base import Entry, Store, read_all
 
 ITEMS, CONTROL, COUNTS = "items", "control", "counts"
 KEPT_MODELS = 3
+CHANGES_AT_ONCE = 250  # more would keep requests waiting, and leave a worker's memory in pieces
 _STOPPED = "stopped/"
 
 

@@ -32,6 +32,7 @@ _UPGRADES = (  # from each format to the next, starting with an empty file
     f"CREATE TABLE {sqlite_inbox.TABLE};",
 )
 FORMAT = len(_UPGRADES)
+_DELETED_AT_ONCE = 16
 _SAVES_DIGITS = records.RECENT_SAVES * records.KEY_DIGITS
 _EXTEND_USERS = f"""
     INSERT INTO users VALUES {{}} ON CONFLICT DO UPDATE
@@ -155,6 +156,7 @@ class SqliteStore:
                 statement = f"DELETE FROM {table} WHERE {key} BETWEEN ? AND ? AND ts < ?"
                 with self._file.transaction() as db:
                     db.execute(statement, (rows[0][0], rows[-1][0], before))
+        self._file.disconnect()
 
     def append(self, topic: str, entries: Sequence[tuple[str, bytes]]) -> None:
         with self._file.transaction() as db:
@@ -171,9 +173,16 @@ class SqliteStore:
 
     def squash(self, topic: str, through: int, body: bytes) -> None:
         replace = "UPDATE journal SET body = ? WHERE topic = ? AND sequence = ?"
+        delete = (
+            "DELETE FROM journal WHERE rowid IN "
+            f"(SELECT rowid FROM journal WHERE topic = ? AND sequence < ? LIMIT {_DELETED_AT_ONCE})"
+        )
         with self._file.transaction() as db:
-            if db.execute(replace, (body, topic, through)).rowcount:
-                db.execute("DELETE FROM journal WHERE topic = ? AND sequence < ?", (topic, through))
+            changed = db.execute(replace, (body, topic, through)).rowcount
+        while changed:  # a few at a time, so that other writers get their turn
+            with self._file.transaction() as db:
+                changed = db.execute(delete, (topic, through)).rowcount
+        self._file.disconnect()
 
     def close(self) -> None:
         self._file.close()

@@ -20,7 +20,6 @@ _PRAGMAS = """
     PRAGMA secure_delete = ON;
     PRAGMA temp_store = MEMORY; -- or each statement copies the pages that it changes to a file
     PRAGMA wal_autocheckpoint = 4000;
-    PRAGMA cache_spill = 4000; -- changed pages, enough that filing the inbox writes none twice
 """
 
 
@@ -85,6 +84,13 @@ class SqliteFile:
         with self.alone() as db, db:
             db.execute("BEGIN IMMEDIATE")
             yield db
+
+    def disconnect(self) -> None:
+        """After a rare, large job: this thread's connection would keep its pages and its last values."""
+        with self.alone() as db:
+            self._connections.remove(db)
+            del self._local.db
+            db.close()
 
     def close(self) -> None:
         with nullcontext() if self._read_only else self.alone():  # the last to close makes a checkpoint
