@@ -1,7 +1,6 @@
 """uvicorn's HTTP protocol, with a short way to the gate for lists. ASGI alone would cost a third of their time."""
 
 import asyncio
-import re
 import socket
 from contextlib import suppress
 from functools import partial
@@ -12,13 +11,11 @@ from httptools import HttpParserError, HttpParserUpgrade
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 from service.http.errors import Overloaded, answer_to
-from service.http.gate import LISTS, Gate, headers_of
+from service.http.gate import Gate, headers_of
+from service.http.list_head import ListHead, list_head
 
 ACCEPTED_AT_ONCE = 16
-_URL = LISTS.encode()
 _CLOSE = [(b"connection", b"close")]
-MAX_BODY = 1 << 16  # held before the caller's key is checked; a larger one takes the usual way
-_LIST_HEAD = re.compile(rb"POST %b HTTP/1\.1\r\n(?:.+\r\n)*?(?i:content-length): *(\d{1,7})\r\n" % _URL)
 
 
 def _response(status: int, content: bytes, more_headers: list[tuple[bytes, bytes]]) -> bytes:
@@ -36,8 +33,8 @@ class _Exchange:
     message_event = asyncio.Event()  # nobody waits for it
     body = b""
 
-    def __init__(self, protocol: "ListProtocol") -> None:
-        self._protocol, self.keep_alive = protocol, protocol.parser.should_keep_alive()
+    def __init__(self, protocol: "ListProtocol", head: ListHead) -> None:
+        self._protocol, self.head, self.keep_alive = protocol, head, head.keep_alive
 
     def send(self, status: int, content: bytes) -> None:
         protocol, self.response_complete = self._protocol, True
@@ -53,7 +50,7 @@ class _Exchange:
 class ListProtocol(HttpToolsProtocol):
     gate: ClassVar[Gate]  # both are set by server.py
     listener: ClassVar[socket.socket]
-    _exchange: _Exchange | None = None
+    _arriving: _Exchange | None = None  # its body is not all here
     _mid_request = _upgrade_offered = _owes_refusal = False
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
@@ -77,25 +74,34 @@ class ListProtocol(HttpToolsProtocol):
         """uvicorn leaves a timer, and a cycle of references that only a rare full collection would free."""
         super().connection_lost(exc)
         self._unset_keepalive_if_required()
-        self.cycle = self._exchange = cast(Any, None)
+        self.cycle = self._arriving = cast(Any, None)
 
     def data_received(self, data: bytes) -> None:
-        """Past capacity, a list request is refused unparsed. Refusals would otherwise crowd out the answers."""
         if self._owes_refusal:
             self._refuse()
-        if (
-            self.gate.worker.lists.full
-            and not self._mid_request
-            and self._idle()
-            and _is_one_list_request(data)
-        ):
-            self._owes_refusal = True
-            # Not now, or callers who retry at once could keep this turn going.
-            self.loop.call_soon(self._refuse)
-            return
+        if not self._mid_request and self._idle() and (head := list_head(data)):
+            if self.gate.worker.lists.full and head.keep_alive and len(data) == head.size + head.body_size:
+                # Unread, or refusals would crowd out the answers.
+                # Not now, or callers who retry at once could keep this turn going.
+                self._owes_refusal = True
+                self.loop.call_soon(self._refuse)
+                return
+            self.cycle = self._arriving = cast(Any, _Exchange(self, head))
+            data = data[head.size :]
         self._unset_keepalive_if_required()
+        if self._arriving:
+            data = self._take_body(self._arriving, data)
         while data:
             data = self._parse(data)
+
+    def _take_body(self, exchange: _Exchange, data: bytes) -> bytes:
+        """Returns what comes after it."""
+        missing = exchange.head.body_size - len(exchange.body)
+        exchange.body += data[:missing]
+        if len(data) >= missing:
+            self._arriving = None
+            self.gate.take_list_request(exchange.head.headers, exchange.body, exchange.send)
+        return data[missing:]
 
     def _refuse(self) -> None:
         if self._owes_refusal and not self.transport.is_closing():
@@ -124,46 +130,15 @@ class ListProtocol(HttpToolsProtocol):
         return (self.cycle is None or self.cycle.response_complete) and not self.flow.write_paused
 
     def on_message_begin(self) -> None:
-        self._mid_request, self._exchange = True, None
+        self._mid_request = True
         super().on_message_begin()
 
     def on_headers_complete(self) -> None:
-        self._headers = dict(self.headers)
-        self._upgrade_offered = b"upgrade" in self._headers and self.parser.should_upgrade()
-        if self._upgrade_offered:
-            return
-        if self._is_plain_list_request():
-            self._exchange = _Exchange(self)
-            self.cycle = cast(Any, self._exchange)
-        else:
+        self._upgrade_offered = self.parser.should_upgrade() and b"upgrade" in dict(self.headers)
+        if not self._upgrade_offered:
             super().on_headers_complete()
-
-    def _is_plain_list_request(self) -> bool:
-        return (
-            self.url == _URL
-            and self.parser.get_method() == b"POST"
-            and self.parser.get_http_version() == "1.1"
-            and int(self._headers.get(b"content-length", MAX_BODY)) < MAX_BODY
-            and not self.expect_100_continue
-            and self._idle()
-        )
-
-    def on_body(self, body: bytes) -> None:
-        if self._exchange:
-            self._exchange.body += body
-        else:
-            super().on_body(body)
 
     def on_message_complete(self) -> None:
         self._mid_request = False
-        if exchange := self._exchange:
-            self.gate.take_list_request(self._headers, exchange.body, exchange.send)
-        elif not self._upgrade_offered:
+        if not self._upgrade_offered:
             super().on_message_complete()
-
-
-def _is_one_list_request(data: bytes) -> bool:
-    """On a connection that stays open."""
-    head = data[: data.find(b"\r\n\r\n", 0, 8192) + 4]
-    length = _LIST_HEAD.match(head)
-    return length is not None and len(head) + int(length[1]) == len(data) and b"close" not in head.lower()
