@@ -88,7 +88,7 @@ def _nearest_lists(scores: Vectors, sizes: Rows, budgets: NDArray[np.float64]) -
         order = _roughly_descending(scores[query])
         for group in range(groups):
             lists, count, held = probes[query * groups + group], np.int64(0), 0
-            for cell in order:
+            for cell in order.view(np.uint64):
                 if held >= budgets[group]:
                     break
                 lists[count] = group * cells + np.int64(cell)
@@ -102,36 +102,28 @@ def _nearest_lists(scores: Vectors, sizes: Rows, budgets: NDArray[np.float64]) -
 
 
 @njit(cache=True, fastmath=True)
-def _roughly_descending(cosines: Vectors) -> NDArray[np.uint32]:
+def _roughly_descending(cosines: Vectors) -> Rows:
     """A counting sort, with as many steps from the highest to the lowest as there are cosines."""
     highest = lowest = cosines[0]
     for cosine in cosines:
         highest, lowest = max(highest, cosine), min(lowest, cosine)
     scale = np.float32((len(cosines) - 1) / (highest - lowest + 1e-9))
-    steps, counts = np.empty(len(cosines), np.uint32), np.zeros(len(cosines) + 1, np.int64)
-    for at in range(len(cosines)):
-        steps[at] = np.int32((highest - cosines[at]) * scale)
-    for step in steps:
-        counts[step] += 1
-    starts = np.cumsum(counts) - counts
-    order = np.empty(len(cosines), np.uint32)
-    for at, step in enumerate(steps):
-        order[starts[step]] = at
-        starts[step] += 1
-    return order
+    steps = ((highest - cosines) * scale).astype(np.int32)
+    return by_list(np.arange(len(cosines)), steps, len(cosines))[0]
 
 
 @njit(cache=True)
 def by_list(rows: Rows, lists: NDArray[np.int32] | Rows, count: int) -> tuple[Rows, Rows]:
     """The rows in the order of their lists, and where each list begins."""
     starts = np.zeros(count + 1, np.int64)
-    for row in rows:
-        starts[lists[row] + 1] += 1
+    for row in rows.view(np.uint64):  # unsigned indices need no check for a count from the end
+        starts[np.uint64(lists[row] + 1)] += 1
     starts = np.cumsum(starts)
     ordered, ends = np.empty_like(rows), starts.copy()
-    for row in rows:
-        ordered[ends[lists[row]]] = row
-        ends[lists[row]] += 1
+    for row in rows.view(np.uint64):
+        own = np.uint64(lists[row])
+        ordered[np.uint64(ends[own])] = row
+        ends[own] += 1
     return ordered, starts
 
 

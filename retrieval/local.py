@@ -87,7 +87,7 @@ class LocalRetriever:
         selection = self._selection(sieve.filter)
         depth += min(len(search.excluded), 500)
         added = self._additions.nearest(sieve.vector, catalog.rows if search.caps else depth, sieve.filter)
-        more = found.more
+        sieve.filter, more = (), found.more  # from here on, only rows that pass are sifted
         while True:
             short = sieve.short_groups()
             rows = self._index.search_within(selection, catalog.vectors.array, sieve.vector, depth, short)
