@@ -88,7 +88,7 @@ def learn(engine: Engine, traffic: Traffic) -> Training:
     rival_name = "the current model" if current else "position alone"
     model, verdict = None, f"Not published: on later traffic it does not clearly beat {rival_name}"
     if gains.mean() > gains.std() / np.sqrt(len(gains)):
-        model = _fit(stacked([earlier, later]), log.history(total))
+        model = _fit(stacked([earlier, later]), log.history(total), near=candidate)
         model.name = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(3)}"
         model.trained_through = float(log.times[-1])
         verdict = f"Published {model.name}: on later traffic it beats {rival_name}"
@@ -104,10 +104,19 @@ def learn(engine: Engine, traffic: Traffic) -> Training:
     return Training(total, verdict, model, total - split, actions)
 
 
-def _fit(examples: Examples, history: ItemHistory, actions: Iterable[int] = range(len(ACTIONS))) -> Model:
-    """Position enters as a covariate and is held at its average in serving, so the features do not carry it."""
+def _fit(
+    examples: Examples,
+    history: ItemHistory,
+    actions: Iterable[int] = range(len(ACTIONS)),
+    near: Model | None = None,
+) -> Model:
+    """Position enters as a covariate and is held at its average in serving, so the features do not carry it.
+
+    The search starts from the model `near`, or else from the base rates. That changes only how long it takes.
+    """
     model, place_count = Model.untrained(), len(POSITION_STARTS)
     model.history, model.position_effects = history, np.zeros((len(ACTIONS), place_count))
+    feature_count = examples.features.shape[1]
     rows_by_place = np.bincount(examples.places, minlength=place_count)
     for action in actions:
         happened = examples.actions[:, action] > 0
@@ -119,14 +128,19 @@ def _fit(examples: Examples, history: ItemHistory, actions: Iterable[int] = rang
         # Rare events carry the information, so an even sample of the other rows, weighted, loses next to none.
         stride = max(1, (len(happened) - events) // max(NON_EVENTS_FOR_EACH * events, MIN_NON_EVENTS))
         rows = np.flatnonzero(happened | (np.random.default_rng(0).integers(stride, size=len(happened)) == 0))
-        design = np.hstack((examples.features[rows], np.eye(place_count)[examples.places[rows]]))
-        fit = LogisticRegression(
-            solver="newton-cholesky", tol=1e-6
-        )  # the default stops early on rare actions
+        design = np.zeros((len(rows), feature_count + place_count))
+        design[:, :feature_count] = examples.features[rows]
+        design[np.arange(len(rows)), feature_count + examples.places[rows]] = 1
+        # The default tolerance stops early on rare actions.
+        fit, start = LogisticRegression(solver="newton-cholesky", tol=1e-6, warm_start=True), near or model
+        fit.coef_ = np.append(start.coefficients[action, :feature_count], start.position_effects[action])[
+            None
+        ]
+        fit.intercept_ = start.intercepts[[action]]
         fit.fit(design, happened[rows], np.where(happened[rows], 1.0, stride))
         coefficients, effects = np.split(fit.coef_[0], [-place_count])
         typical = np.log(np.average(np.exp(effects), weights=rows_by_place))
-        model.coefficients[action, : len(coefficients)] = coefficients
+        model.coefficients[action, :feature_count] = coefficients
         model.intercepts[action] = fit.intercept_[0] + typical
         model.position_effects[action] = effects - typical
     return model
