@@ -10,5 +10,10 @@ class UnknownItem(InputError):
         super().__init__(f"no item has the id {item_id!r}")
 
 
+class NotNumeric(InputError):
+    def __init__(self, attribute: str) -> None:
+        super().__init__(f"the attribute {attribute!r} holds no numbers or dates")
+
+
 class Unavailable(OSError):
     """A store or a shard cannot do the job now; trying again later may work."""

@@ -11,7 +11,7 @@ from retrieval.additions import Additions
 from retrieval.caps import unblocked
 from retrieval.catalog import Catalog, Item, batch_of
 from retrieval.changes import Change, outcome
-from retrieval.errors import InputError, UnknownItem
+from retrieval.errors import NotNumeric, UnknownItem
 from retrieval.filters import Condition, Filter
 from retrieval.geometry import TYPICAL_NEIGHBOURS
 from retrieval.index import SCANNED_WHOLE, Selection
@@ -151,7 +151,7 @@ class LocalRetriever:
 
     def check_attribute(self, name: str, numeric: bool = False) -> None:
         if not self.catalog.attribute(name).numbers.used and numeric:
-            raise InputError(f"the attribute {name!r} holds no numbers or dates")
+            raise NotNumeric(name)
 
     def apply(self, changes: Iterable[Change]) -> None:
         fresh = [change for change in changes if change.sequence > self.applied]

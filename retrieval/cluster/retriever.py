@@ -16,7 +16,7 @@ from retrieval.cluster.layout import STATE, Manifest, state_of
 from retrieval.cluster.nodes import Nodes
 from retrieval.cluster.rare_filters import RareFilters
 from retrieval.cluster.records import NUMBERS, Fetched, Kinds, element_of, place_of, vector_of
-from retrieval.errors import InputError, Unavailable, UnknownItem
+from retrieval.errors import NotNumeric, Unavailable, UnknownItem
 from retrieval.filters import Condition
 from retrieval.geometry import TYPICAL_NEIGHBOURS
 from retrieval.keys import ABSENT, Keys, Rows, key_of
@@ -190,7 +190,7 @@ class ClusterRetriever:
     def check_attribute(self, name: str, numeric: bool = False) -> None:
         self._catalog([]).attribute(name)
         if numeric and not self._kinds[attribute_name(name)] & NUMBERS:
-            raise InputError(f"the attribute {name!r} holds no numbers or dates")
+            raise NotNumeric(name)
 
     def apply(self, changes: Iterable[Change], through: int = 0) -> None:
         """`changes` are all that count after `applied`. Up to `through`, any others are never applied."""

@@ -152,16 +152,18 @@ class ListQueue:
         self._unanswered -= len(batch)
         failing, served = self._access.down or self._recorder.failing, []
         for request, slate in zip(batch, outcomes, strict=True):
-            answer: RelatedItems | Exception
+            if isinstance(slate, Exception):
+                request.reply(slate)
+                continue
+            degraded = failing or slate.candidates.degraded or request.user is None
             try:
-                if isinstance(slate, Exception):
-                    raise slate
-                answer = described(slate, failing or slate.candidates.degraded or request.user is None)
-                if not request.query.preview:
-                    served.append((slate, answer["degraded"]))
-            except Exception as error:
-                answer = error
+                answer = described(slate, degraded)
+            except Exception as error:  # the rest of the batch is still answered
+                request.reply(error)
+                continue
             request.reply(answer)
+            if not request.query.preview:
+                served.append((slate, degraded))
         for slate, degraded in served:
             self._recorder.note(slate, engine.running, degraded)
         if not self._unanswered:

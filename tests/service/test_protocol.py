@@ -92,8 +92,25 @@ def test_an_offer_of_http_2_is_passed_over(service, wire):
     assert [ids(wire) for _ in range(3)] == [service.ids(f"0000{number}") for number in (1, 2, 3)]
 
 
-def test_what_is_not_http_is_refused(wire):
-    send(wire, b"hello\r\n\r\n")
+def test_a_body_may_follow_its_head_in_pieces_with_the_next_request_behind_it(service, wire):
+    whole = request("00001")
+    for part in (whole[:-20], whole[-20:-3], whole[-3:] + request("00002")):
+        send(wire, part)
+        time.sleep(0.02)
+    assert [ids(wire), ids(wire)] == [service.ids("00001"), service.ids("00002")]
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        b"hello\r\n\r\n",
+        request("00001", "Content-Length: 3\r\n"),
+        request("00001", "Content-Length: 3\r\nTransfer-Encoding: chunked\r\n"),
+        request("00001", "No colon\r\n"),
+    ],
+)
+def test_what_is_not_http_is_refused(wire, data):
+    send(wire, data)
     assert wire.read().startswith(b"HTTP/1.1 400")
 
 

@@ -122,6 +122,12 @@ class StoreContract:
         store.append("t", [(str(n), b"") for n in range(5_000)])
         assert [entry.key for entry in read_all(store, "t")] == list(map(str, range(5_000)))
 
+    def test_a_squash_leaves_none_of_a_long_journal(self, store):
+        store.append("t", [(str(n), b"") for n in range(100)])
+        store.append("other", [("a", b"kept")])
+        store.squash("t", store.read("t")[-2].sequence, b"sum")
+        assert [entry.body for entry in store.read("t") + store.read("other")] == [b"sum", b"", b"kept"]
+
     def test_a_stale_squash_changes_nothing(self, store):
         store.append("t", [(key, key.encode()) for key in "abcd"])
         _, second, third, _ = store.read("t")
