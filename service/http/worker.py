@@ -158,6 +158,7 @@ class Worker:
     async def _squash(self) -> None:
         if self.counts.squash_due():
             await asyncio.to_thread(squash_counts, self.store, self.settings.exposure_half_life_hours)
+            await release_memory()
 
     async def _expire(self) -> None:
         if days := self.settings.retention_days:
