@@ -74,16 +74,17 @@ class CatalogFile:
         names = self._chosen.attributes
         if self._table.is_text:
             headers = [header for header, name in names.items() if name not in ALWAYS_TEXT]
-        else:  # types are given, but dates may still be text in a local spelling
+        else:  # types are given, but dates may still be local text or a spreadsheet's numbers
             dates = [header for header, name in names.items() if name == "created_at"]
             headers = [header for header in dates if _has_local_dates(next(frames())[header])]
-        return infer_readings(frames(), headers)
+        texts = (pl.DataFrame([as_text(frame[header]) for header in headers]) for frame in frames())
+        return infer_readings(texts, headers)
 
     def _attributes(self, frame: pl.DataFrame, inference: Inference) -> list[Attributes]:
         columns = []
         for header, name in self._chosen.attributes.items():
             is_text = self._table.is_text or header in inference.readings
-            column = inference.read(frame[header]) if is_text else frame[header]
+            column = inference.read(as_text(frame[header])) if is_text else frame[header]
             columns.append(column.alias(name))
         return attribute_rows(columns, frame.height)
 
@@ -113,4 +114,6 @@ class CatalogFile:
 
 
 def _has_local_dates(column: pl.Series) -> bool:
+    if column.dtype.is_numeric():  # serial dates have five digits, and Unix times more
+        return bool((column.cast(pl.Float64).drop_nans() < 100_000).all())
     return column.dtype == pl.String and not column.str.contains(r"^[0-9]{4}-[0-9]{2}-[0-9]{2}").all()

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from retrieval.reading.formats import ROW
 
 CAPTION = (
-    r"(?i)^\W*(grand |overall )?(totals?|totaal|totale|sum|summe|somme|suma|gesamt\w*|average|avg|mean)\W*$"
+    r"(?i)^\W*(grand |overall |sub-?)?(totals?|totaal|totale|sum|summe|somme|suma|gesamt\w*|average|avg|mean)"
+    r"( g[eé]n[eé]ral| \(.*\))?\W*$"
 )
 ROUNDING = 0.05  # of the vector's length
 

@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from types import SimpleNamespace
@@ -371,13 +372,19 @@ def test_a_spreadsheets_error_in_a_vector_cell_is_quoted(read):
 
 
 @pytest.mark.parametrize("extension", FORMATS)
-@pytest.mark.parametrize(("caption", "divisor"), [("Total", 1), ("Grand total:", 1), ("Average", 5)])
+@pytest.mark.parametrize(
+    ("caption", "divisor"),
+    [
+        *(("Total", 1), ("Grand total:", 1), ("Average", 5)),
+        *(("Subtotal", 1), ("Total général", 1), ("Total (5 items)", 1)),
+    ],
+)
 def test_a_row_of_totals_is_no_item(read, extension, caption, divisor):
     vectors = np.random.default_rng(0).normal(size=(5, 8))
     numbers = np.vstack([vectors, vectors.sum(axis=0) / divisor]).round(2)
     ids = ["a", "b", "total", "mean", "c"]
     columns = {"id": [*ids, caption]} | {f"emb_{n}": numbers[:, n].tolist() for n in range(8)}
-    with pytest.raises(InputError, match=f"{caption}.*sums up the rows above"):
+    with pytest.raises(InputError, match=f"{re.escape(caption)}.*sums up the rows above"):
         read(columns, extension, defaults=False)
     assert read(columns, extension, defaults=False, skip_bad_rows=True).ids == ids
 
@@ -403,6 +410,22 @@ def test_a_spreadsheets_serial_numbers_are_dates_under_a_dates_header(read, head
     items = read({header: cells})
     assert [item.get(header) for item in items.attributes] == expected
     assert len(items.file.notes) == isinstance(expected[0], str)
+
+
+@pytest.mark.parametrize("extension", ["jsonl", "parquet"])
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        ([None, None, 46106], [None, None, "2026-03-25"]),
+        ([46106.0, float("nan")], ["2026-03-25", None]),
+        ([46023.0, 46023.75], ["2026-01-01T00:00:00", "2026-01-01T18:00:00"]),
+        ([1774396800, 1774396800000], [1774396800, 1774396800000]),
+    ],
+)
+def test_created_at_stored_as_serial_numbers_is_read_as_dates(read, extension, cells, expected):
+    items = read({"created_at": cells}, extension)
+    assert [item.get("created_at") for item in items.attributes] == expected
+    assert len(items.file.notes) == (cells != expected)
 
 
 def test_a_typeset_minus_is_read_and_any_other_odd_cell_is_quoted(read):
