@@ -84,7 +84,7 @@ def summary(source: "CatalogFile", built: "Built") -> str:
             f"Skipped {source.skipped:,} bad rows:",
             *(f"  {example}" for example in source.skipped_examples),
         ]
-    lines += (f"Live changes: {count:,} items {phrase}" for phrase, count in built.live.items())
+    lines += (f"Items that {phrase}: {count:,}" for phrase, count in built.live.items())
     return "\n".join(lines)
 
 

@@ -33,7 +33,7 @@ def logs(
         written = write_log(store, out, experiment, spreadsheet_safe=not exact)
     print(f"Wrote {written.rows:,} rows to {out}")
     if written.unmatched:
-        print(f"Wrote {written.unmatched:,} events whose list is unknown to {written.unmatched_file}")
+        print(f"Events whose list is unknown, written to {written.unmatched_file}: {written.unmatched:,}")
 
 
 @app.command()
@@ -50,7 +50,8 @@ def train(data: Data, as_json: AsJson = False, config: Config = None) -> None:
 
 
 def _as_text(result: "Training") -> str:
-    parts = [f"{result.lists:,} lists, of which the latest {result.held_out_lists:,} were held out"]
+    held_out = f", of which the latest {result.held_out_lists:,} were held out" if result.actions else ""
+    parts = [f"{result.lists:,} lists{held_out}"]
     for action, found in result.actions.items():
         effects = ", ".join(f"{name} {value:+.2f}" for name, value in found["coefficients"].items())
         odds = ", ".join(
@@ -61,7 +62,7 @@ def _as_text(result: "Training") -> str:
             for tone, part in found["calibration"].items()
         )
         parts.append(
-            f"{action}: log loss {found['log_loss']:.5f}, against {found['rival_log_loss']:.5f}\n"
+            f"{action}: log loss {found['log_loss']:.5f}, against {found['rival_log_loss']:.5f} for {result.rival}\n"
             f"log odds: {effects}\nodds against position 1: {odds}\n"
             + table(["calibration", "rows", "predicted", "observed"], rows)
         )

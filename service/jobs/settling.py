@@ -71,11 +71,12 @@ def settle(
     in_file = {item_id for item_id in after if file_item(item_id)}
     present = {item_id for item_id, item in after.items() if item}
     gone = set(after) - in_file - present - deleted
+    unfiled = {item_id for item_id in overruled - deleted if not file_item(item_id)}
     fates = {
         "keep their live changes on top of the file's rows": present & in_file,
         "were added live, and stay": present - in_file,
         "are in the file, but were deleted live and stay deleted": in_file - present,
-        "were changed live, but are not in the file and so are gone": gone,
-        "lose their live changes to the file": overruled,
+        "lose their live changes to the file": overruled - unfiled,
+        "were added or changed live, but are not in the file and so are gone": gone | unfiled,
     }
     return Settled(release, changes, {phrase: len(items) for phrase, items in fates.items() if items})

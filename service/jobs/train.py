@@ -36,6 +36,7 @@ class Training:
     model: Model | None = None  # if it is fit to publish
     held_out_lists: int = 0
     actions: dict[str, dict[str, Any]] = field(default_factory=dict)
+    rival: str = ""  # what it was judged against
 
 
 def train(engine: Engine, store: Store) -> Training:
@@ -56,7 +57,8 @@ def learn(engine: Engine, traffic: Traffic) -> Training:
         )
     known = int(np.searchsorted(log.times, current.trained_through, "right")) if current else 0
     if total - known < MIN_LISTS:
-        return Training(total, f"Not published: only {total - known} lists are newer than the current model")
+        lack = f"it needs {MIN_LISTS} lists newer than the current model, and has {total - known}"
+        return Training(total, f"Not published: {lack}")
     # The held-out lists must be new to both models, and the candidate must have seen something more.
     first = max(0, total - MAX_LISTS)
     split = max(total - int((total - first) * HELD_OUT), (known + total) // 2)
@@ -101,7 +103,7 @@ def learn(engine: Engine, traffic: Traffic) -> Training:
         }
         for at in fitted
     }
-    return Training(total, verdict, model, total - split, actions)
+    return Training(total, verdict, model, total - split, actions, rival_name)
 
 
 def _fit(

@@ -126,11 +126,10 @@ def test_live_changes_outlast_folds_rebuilds_and_rollbacks(data, store_env, buil
             run("rollback", "catalog", "--data", data, env=store_env)
             assert len(folder.releases()) == 1 and state() == (404, -1, None, 200)
             said = run("build", file, "--data", data, env=store_env).stdout
-            assert "250 items were added live" in said and "1 items are in the file, but were deleted" in said
+            assert "added live, and stay: 250" in said and "deleted live and stay deleted: 1" in said
             assert state() == (404, -1, None, 200)
-            assert (
-                "251 items lose" in run("build", file, "--data", data, "--prefer-file", env=store_env).stdout
-            )
+            said = run("build", file, "--data", data, "--prefer-file", env=store_env).stdout
+            assert "lose their live changes to the file: 1\n" in said and "so are gone: 250" in said
             assert state() == (404, catalog["price"][2], None, 404)
 
 
@@ -175,7 +174,7 @@ def test_items_added_live_do_not_make_the_file_look_cut_short(tmp_path, catalog)
     with Service(tmp_path) as service:
         change(service, "PUT", *catalog.slice(3, 250).select("id", "embedding").to_dicts())
         eventually(lambda: DataFolder(tmp_path).current() != built, 90)
-    assert "250 items were added live" in run("build", file, "--data", tmp_path).stdout
+    assert "added live, and stay: 250" in run("build", file, "--data", tmp_path).stdout
     refused = run(
         "build", file, "--data", tmp_path, env={"EVENRANK_UTILITY__BOOSTS": '{"rating": 1}'}, check=False
     )
