@@ -1,11 +1,9 @@
 """A worker's way to its store: off the event loop, within a deadline, and knowing when it is down."""
 
 import asyncio
-import os
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import structlog
@@ -27,7 +25,7 @@ class StoreAccess:
         self.unreachable = False  # down, and not just late for a list: writes are refused at once
         self._read_timeout, self._timeout = settings.read_timeout_ms / 1000, settings.write_timeout_ms / 1000
         self._readers = ThreadPoolExecutor(4, "store-read")
-        self._writers = ThreadPoolExecutor(8 if store.remote else 1, "store-write", _give_way)
+        self._writers = ThreadPoolExecutor(8 if store.remote else 1, "store-write")
         self._calls = 0
 
     def require_room(self, waiting: int) -> None:
@@ -90,13 +88,6 @@ class StoreAccess:
     def close(self) -> None:
         for pool in (self._readers, self._writers):
             pool.shutdown(cancel_futures=True)
-
-
-def _give_way() -> None:
-    """The thread keeps its share of the processor, but no longer interrupts a list when the disk wakes it."""
-    if sys.platform == "linux":
-        with suppress(OSError):  # some sandboxes forbid it
-            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 def _no_users(error: Exception) -> dict[str, UserState]:

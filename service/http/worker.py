@@ -169,7 +169,7 @@ class Worker:
         pauses: dict[Job, float] = {
             self._follow_store: TICK,
             self._follow_catalog: TICK,
-            self._log_lists: TICK / 2,
+            self._log_lists: TICK / 5,  # a small batch is written between two requests
             self._share_counts: TICK,
             self._fold: 1,
             self._squash: 5,
