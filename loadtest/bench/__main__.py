@@ -21,6 +21,7 @@ from loadtest.bench import (
     features,
     footprint,
     kernels,
+    latency,
     quality,
     simulation,
     speed,
@@ -46,6 +47,7 @@ def _plan(cases: list[Case], foundations: Path, minutes: float, scale: float) ->
     return {
         "build": on(cases, "Build", footprint.build),
         "http": on(cases, "/related-items", speed.lists),
+        "latency": on(cases, "The p99 of /related-items", latency.p99),
         "features": on(cases, "Each feature beside a plain list", features.features),
         "rerank": on([smallest], "/rerank", speed.rerank),
         "dpp": on([typical], "The DPP alone", kernels.dpp),

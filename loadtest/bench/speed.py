@@ -15,8 +15,6 @@ from loadtest.bench.report import Report
 
 WARM_UP = 0.15  # of a scenario's length
 MOST_PER_SECOND = 15_000  # enough different requests that none is sent twice
-LATENCY_LOAD = 0.7  # of the peer's capacity
-LATENCY_LENGTH = 4  # scenarios, as a percentile needs more requests than a rate does
 
 
 def timed(
@@ -48,37 +46,24 @@ def lists(case: Case, report: Report) -> None:
     seconds = case.seconds
     with case.peer() as peer:
         capacity = timed(peer, list_requests(case), seconds).rate()
-        rate = capacity * LATENCY_LOAD
-        p99 = timed(peer, list_requests(case), LATENCY_LENGTH * seconds, rate).milliseconds(99)
         bare = {
             effort: timed(peer, list_requests(case, "/nearest", ef_search=effort), seconds).rate()
             for effort in (200, 64)
         }
-
-        def compare(
-            name: str, server: Server, requests: list[bytes], times: float, slower: float | None
-        ) -> float:
-            ours = timed(server, requests, seconds).rate()
-            report.ratio(f"{name}: requests/s", ours, capacity, at_least=times)
-            latency = timed(server, requests[::-1], LATENCY_LENGTH * seconds, rate).milliseconds(99)
-            report.ratio(f"{name}: p99 in ms at {rate:,.0f}/s", latency, p99, at_most=slower)
-            return ours
-
         with report.attempt("Plain"), case.evenrank() as server:
-            compare("Plain", server, list_requests(case), 3, 1)
+            ours = timed(server, list_requests(case), seconds).rate()
+            report.ratio("Plain: requests/s", ours, capacity, at_least=3)
             _options(case, report, server, peer)
             memory = server.resident_mb(), peer.resident_mb()
             report.ratio("Resident memory after all these, MB", *memory, at_most=case.if_full_size(2))
     for store in STORES:
         name = f"User, log and model on {store}"
         with report.attempt(name), case.evenrank(store) as server:
-            requests = personal_requests(focal_ids(case))
-            if store == "Redis":
-                compare(name, server, requests, 3, None)
-                continue
-            ours = compare(name, server, requests, 5, 1 / 3)
-            report.ratio(f"{name}: beside bare HNSW top 20, efSearch 200", ours, bare[200], at_least=2)
-            report.ratio(f"{name}: beside bare HNSW top 20, efSearch 64", ours, bare[64])
+            ours = timed(server, personal_requests(focal_ids(case)), seconds).rate()
+            report.ratio(f"{name}: requests/s", ours, capacity, at_least=5 if store == "SQLite" else 3)
+            if store == "SQLite":
+                report.ratio(f"{name}: beside bare HNSW top 20, efSearch 200", ours, bare[200], at_least=2)
+                report.ratio(f"{name}: beside bare HNSW top 20, efSearch 64", ours, bare[64])
 
 
 def _options(case: Case, report: Report, server: Server, peer: Server) -> None:

@@ -135,9 +135,7 @@ def _fit(
         design[np.arange(len(rows)), feature_count + examples.places[rows]] = 1
         # The default tolerance stops early on rare actions.
         fit, start = LogisticRegression(solver="newton-cholesky", tol=1e-6, warm_start=True), near or model
-        fit.coef_ = np.append(start.coefficients[action, :feature_count], start.position_effects[action])[
-            None
-        ]
+        fit.coef_ = np.hstack((start.coefficients[:, :feature_count], start.position_effects))[[action]]
         fit.intercept_ = start.intercepts[[action]]
         fit.fit(design, happened[rows], np.where(happened[rows], 1.0, stride))
         coefficients, effects = np.split(fit.coef_[0], [-place_count])
