@@ -1,5 +1,6 @@
 """Knows the head of a list request that can take the short way. Callers repeat theirs, so it is parsed once."""
 
+from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -25,19 +26,28 @@ def list_head(data: bytes) -> ListHead | None:
     return _parsed(data[: end + len(_END)]) if end > 0 else None
 
 
-class _Headers(Headers):
+class _Reader:
+    def __init__(self) -> None:
+        self.parser, self.headers, self.keep_alive = HttpRequestParser(self), Headers(), False
+
     def on_header(self, name: bytes, value: bytes) -> None:
-        self[name.lower()] = value
+        self.headers[name.lower()] = value
+
+    def on_headers_complete(self) -> None:
+        self.keep_alive = self.parser.should_keep_alive()
 
 
 @lru_cache(maxsize=256)
 def _parsed(head: bytes) -> ListHead | None:
-    parser = HttpRequestParser(headers := _Headers())
+    reader = _Reader()
     try:
-        parser.feed_data(head)
-    except (HttpParserError, HttpParserUpgrade):
+        with suppress(HttpParserUpgrade):  # Java's client offers HTTP/2 with every request
+            reader.parser.feed_data(head)
+    except HttpParserError:
         return None
-    body_size = int(headers.get(b"content-length", 0))
-    if not 0 < body_size < MAX_BODY or b"expect" in headers:
+    finally:
+        del reader.parser  # they refer to each other
+    body_size = int(reader.headers.get(b"content-length", 0))
+    if not 0 < body_size < MAX_BODY or b"expect" in reader.headers:
         return None
-    return ListHead(len(head), headers, body_size, parser.should_keep_alive())
+    return ListHead(len(head), reader.headers, body_size, reader.keep_alive)

@@ -77,7 +77,14 @@ def test_a_caller_who_waits_for_leave_gets_it(service, wire):
     assert ids(wire) == service.ids("00001")
 
 
-@pytest.mark.parametrize("way", [{"extra": "Connection: close\r\n"}, {"version": "1.0"}])
+@pytest.mark.parametrize(
+    "way",
+    [
+        {"extra": "Connection: close\r\n"},
+        {"extra": "Connection: close, Upgrade\r\nUpgrade: h2c\r\n"},
+        {"version": "1.0"},
+    ],
+)
 def test_the_connection_closes_when_asked(service, wire, way):
     send(wire, request("00001", **way))
     assert ids(wire) == service.ids("00001") and wire.read() == b""
