@@ -1,4 +1,4 @@
-FROM python:3.11-slim-bookworm AS built
+FROM python:3.15-slim-trixie AS built
 COPY . /src
 RUN python -m venv /opt/evenrank \
     && /opt/evenrank/bin/pip install --no-cache-dir --constraint /src/constraints.txt /src
@@ -11,7 +11,7 @@ ENV PATH=/opt/evenrank/bin:$PATH
 USER 10001
 ENTRYPOINT ["sh", "/src/deploy/entrypoint.sh", "locust", "--locustfile", "/src/loadtest/locustfile.py"]
 
-FROM python:3.11-slim-bookworm AS service
+FROM python:3.15-slim-trixie AS service
 RUN useradd --uid 10001 --create-home evenrank \
     && install -d -o evenrank -g evenrank /data /keys /var/cache/numba
 COPY --from=built /opt/evenrank /opt/evenrank

@@ -2,8 +2,8 @@ PYTHON ?= python3
 # A constraints file to install by. CI gives constraints.txt; without one, pip picks what suits your Python.
 PINS ?=
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check $(PINS:%=--constraint %)
-CPU_TORCH := torch==2.13.0+cpu
+# Without --only-final, a dependency of statsmodels lets pip pick a development release of wrapt.
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --only-final :all: $(PINS:%=--constraint %)
 
 .PHONY: help demo test check bench cluster install-all constraints
 
@@ -29,15 +29,15 @@ bench: .venv/has-bench ## Run the benchmarks (ARGS=--help)
 cluster: ## Start a Redis Cluster from local processes (ARGS=stop, status or destroy)
 	@deploy/cluster.sh $(or $(ARGS),start)
 
-install-all: .venv/has-dev ## Install every extra, with the CPU build of PyTorch
-	$(INSTALL) --editable '.[embed]' '$(CPU_TORCH)'
+install-all: .venv/has-dev ## Install every extra, PyTorch included
+	$(INSTALL) --no-compile --editable '.[embed]'
 
 constraints: | $(BIN)/pip ## Pin the newest versions that pyproject.toml allows, in constraints.txt
-	$(BIN)/python deploy/pin.py constraints.txt '.[dev,embed]' '$(CPU_TORCH)'
+	$(BIN)/python deploy/pin.py constraints.txt --only-final :all: '.[dev,embed]'
 
 $(BIN)/pip:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
-		{ echo "evenrank needs Python 3.11 or newer; name one, as in: make demo PYTHON=python3.12" >&2; exit 1; }
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 15))' || \
+		{ echo "evenrank needs Python 3.15 or newer; name one, as in: make demo PYTHON=python3.15" >&2; exit 1; }
 	$(PYTHON) -m venv .venv
 
 .venv/has-%: pyproject.toml $(PINS) | $(BIN)/pip

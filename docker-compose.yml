@@ -49,7 +49,7 @@ x-replica: &replica
     catalog: { condition: service_completed_successfully }
 
 x-redis: &redis
-  image: redis:8.8
+  image: redis:8.12
   restart: unless-stopped
   stop_grace_period: 30s
   logging: *logging
@@ -138,7 +138,7 @@ services:
 
   form-cluster:
     profiles: [cluster]
-    image: redis:8.8
+    image: redis:8.12
     command: sh /form-cluster.sh node-1:6379 node-2:6379 node-3:6379 node-4:6379 node-5:6379 node-6:6379
     configs: [{ source: form-cluster, target: /form-cluster.sh }]
     networks: [cluster]
@@ -175,7 +175,7 @@ services:
   # --profile monitoring
   prometheus:
     profiles: [monitoring]
-    image: prom/prometheus:v3.5.0
+    image: prom/prometheus:v3.17.0
     volumes: [./deploy/prometheus:/etc/prometheus:ro, prometheus:/prometheus, *keys-mount]
     ports: ["127.0.0.1:9090:9090"]
     restart: unless-stopped
@@ -185,7 +185,7 @@ services:
 
   grafana:
     profiles: [monitoring]
-    image: grafana/grafana:12.1.0
+    image: grafana/grafana:13.4.1
     environment:
       # Anyone on this machine may look, and nobody can sign in with the image's default password.
       GF_AUTH_ANONYMOUS_ENABLED: "true"

@@ -1,4 +1,4 @@
-"""Usage: pin.py FILE REQUIREMENT... Writes the versions that pip would install, and installs nothing."""
+"""Usage: pin.py FILE PIP_ARGUMENT... Writes the versions that pip would install, and installs nothing."""
 
 import json
 import platform
@@ -6,9 +6,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-target, *requirements = sys.argv[1:]
+target, *arguments = sys.argv[1:]
 resolve = [sys.executable, "-m", "pip", "install", "--quiet", "--dry-run", "--ignore-installed", "--report=-"]
-report = json.loads(subprocess.check_output([*resolve, *requirements]))
+report = json.loads(subprocess.check_output([*resolve, *arguments]))
 pins = sorted(
     (package["metadata"]["name"].lower().replace("_", "-"), package["metadata"]["version"])
     for package in report["install"]

@@ -163,6 +163,6 @@ def _fit(
         try:
             fit = glm.fit(scale=1.0, wls_method="pinv", tol=1e-10, rtol=1e-12)
             bread = np.linalg.pinv(-glm.hessian(fit.params, scale=1.0, observed=False), hermitian=True)
-        except (ValueError, np.linalg.LinAlgError):
+        except ValueError, np.linalg.LinAlgError:
             return np.nan, size, size
     return float(fit.params[1]), fit.mu, design @ bread[:, 1]

@@ -47,7 +47,7 @@ class Catalog:
         }
 
     @classmethod
-    def empty(cls, tones: Tones, dimensions: int, room: int = 0) -> "Catalog":
+    def empty(cls, tones: Tones, dimensions: int, room: int = 0) -> Catalog:
         columns = {
             "vectors": Column.empty(np.float32, dimensions, room=room),
             "groups": Column.empty(np.int8),

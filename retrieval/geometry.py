@@ -17,7 +17,7 @@ class Geometry:
     sums: NDArray[np.float64]  # of each group's vectors
 
     @classmethod
-    def empty(cls, groups: int, dimensions: int) -> "Geometry":
+    def empty(cls, groups: int, dimensions: int) -> Geometry:
         return cls(np.zeros(groups, np.int64), np.zeros((groups, dimensions)))
 
     def add(self, batch: ItemBatch) -> None:

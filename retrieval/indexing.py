@@ -44,7 +44,7 @@ def build_index(vectors: Vectors, groups: NDArray[np.int8], group_count: int) ->
     return ToneIndex(inverted_file, centroids, lists.astype(np.int32), sizes, budgets)
 
 
-def progress(steps: list[slice], name: str) -> "tqdm[slice]":
+def progress(steps: list[slice], name: str) -> tqdm[slice]:
     return tqdm(steps, name, delay=1, mininterval=1, bar_format="{l_bar}{bar}| {elapsed}<{remaining}")
 
 

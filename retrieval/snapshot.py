@@ -173,7 +173,7 @@ def _seal(folder: Path, manifest: Manifest) -> None:
 def _unseal(folder: Path) -> Manifest:
     try:
         sealed = msgspec.json.decode((folder / MANIFEST).read_bytes(), type=_Sealed)
-    except (FileNotFoundError, ValueError):
+    except FileNotFoundError, ValueError:
         raise _damaged(folder / MANIFEST) from None
     if sealed.format > FORMAT:
         raise InputError(f"the snapshot {folder} has format {sealed.format}; upgrade evenrank to read it")

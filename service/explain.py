@@ -1,9 +1,8 @@
 """Why each item is where it is, and why a tone is missing."""
 
-from typing import Literal
+from typing import Literal, TypedDict
 
 import numpy as np
-from typing_extensions import TypedDict
 
 from ranking.diversify import DEFAULT_DIVERSITY
 from service.slate import Slate

@@ -64,7 +64,7 @@ class Model:
     position_effects: Floats  # actions × positions; for judging it on a log, never for serving
 
     @classmethod
-    def untrained(cls) -> "Model":
+    def untrained(cls) -> Model:
         """One that finds every item as engaging as any other."""
         actions = len(engagement.ACTIONS)
         history = ItemHistory(np.empty(0, np.int64), np.empty((0, actions), np.float32))
@@ -80,7 +80,7 @@ class Model:
         return buffer.getvalue()
 
     @classmethod
-    def decode(cls, name: str, stored: bytes) -> "Model":
+    def decode(cls, name: str, stored: bytes) -> Model:
         arrays = np.load(io.BytesIO(stored), allow_pickle=False)
         if arrays["format"] > FORMAT:
             raise InputError(f"the model {name} has format {arrays['format']}; upgrade evenrank to read it")

@@ -1,6 +1,6 @@
 """What a caller can ask for."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypedDict
 
 from pydantic import (
     BaseModel,
@@ -14,7 +14,6 @@ from pydantic import (
     with_config,
 )
 from pydantic_core import CoreSchema, core_schema
-from typing_extensions import TypedDict
 
 from retrieval.items import MAX_DIMENSIONS, MAX_ID_LENGTH
 

@@ -2,11 +2,10 @@
 
 from collections import Counter
 from operator import itemgetter
-from typing import Annotated, Any, NotRequired
+from typing import Annotated, Any, NotRequired, TypedDict
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, with_config
-from typing_extensions import TypedDict
 
 from ranking.diversify import NO_VECTORS
 from ranking.utility import on_unit_scale

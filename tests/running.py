@@ -44,7 +44,7 @@ def eventually(check, seconds=30):
         try:
             if result := check():
                 return result
-        except (httpx.TransportError, redis.ConnectionError):
+        except httpx.TransportError, redis.ConnectionError:
             pass
         assert time.monotonic() < deadline, f"still not true after {seconds} s"
         time.sleep(0.03)

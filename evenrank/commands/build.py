@@ -60,7 +60,7 @@ def build(
     print(summary(source, job.build(source, data, settings, force, prefer_file, partitions)))
 
 
-def summary(source: "CatalogFile", built: "Built") -> str:
+def summary(source: CatalogFile, built: Built) -> str:
     items, labelled = built.release.items, sum(built.group_counts[:-1])
     chosen = ", ".join(f"{role} = {column or '(no column)'}" for role, column in source.columns.items())
     lines = [

@@ -49,7 +49,7 @@ def train(data: Data, as_json: AsJson = False, config: Config = None) -> None:
     print(json.dumps(vars(result) | {"model": published}, indent=2) if as_json else _as_text(result))
 
 
-def _as_text(result: "Training") -> str:
+def _as_text(result: Training) -> str:
     held_out = f", of which the latest {result.held_out_lists:,} were held out" if result.actions else ""
     parts = [f"{result.lists:,} lists{held_out}"]
     for action, found in result.actions.items():

@@ -47,7 +47,7 @@ class Load:
     def failures(self) -> Counter[int]:
         return Counter(status for status in self.statuses if status != 200)
 
-    def checked(self) -> "Load":
+    def checked(self) -> Load:
         if failures := self.failures():
             example = self.bodies[self.statuses.index(next(iter(failures)))]
             raise RuntimeError(f"of {len(self.due):,} requests, some got {dict(failures)}: {example[:300]!r}")

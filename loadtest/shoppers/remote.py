@@ -112,5 +112,5 @@ class RemoteShop(Storefront):
 def _detail(answer: httpx.Response) -> str:
     try:
         return str(answer.json()["detail"])
-    except (ValueError, LookupError, TypeError):
+    except ValueError, LookupError, TypeError:
         return f"status {answer.status_code}"

@@ -117,7 +117,9 @@ def _chunks(batches: Iterable[ItemBatch]) -> Iterator[ItemBatch]:
 def _calls(parts: list[Partition], chunk: ItemBatch, start: int, kinds: Kinds) -> list[Call]:
     calls: list[Call] = []
     records: list[list[bytes]] = [[] for _ in parts]
-    items = map(Item, chunk.ids, chunk.vectors, chunk.groups.tolist(), chunk.labels, chunk.attributes)
+    items = map(
+        Item, chunk.ids, chunk.vectors, chunk.groups.tolist(), chunk.labels, chunk.attributes, strict=True
+    )
     for place, item in enumerate(items, start):
         key = key_of(item.id)
         at, element = key % len(parts), element_of(key)

@@ -161,7 +161,7 @@ class _Job:
 def _file_stamp(path: Path) -> tuple[int, int] | None:
     try:
         status = path.stat()
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return None
     return (status.st_size, status.st_mtime_ns) if path.is_file() else None
 

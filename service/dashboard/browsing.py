@@ -1,10 +1,9 @@
 """What the catalog is like, and its items by search or by the batch."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, TypedDict
 
 from fastapi import APIRouter, Query
 from pydantic import BaseModel, ConfigDict, Field
-from typing_extensions import TypedDict
 
 from retrieval.keys import keys_of
 from service.dashboard.cards import Card, card_of

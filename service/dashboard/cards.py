@@ -1,8 +1,6 @@
 """An item as the dashboard shows it."""
 
-from typing import Any
-
-from typing_extensions import TypedDict
+from typing import Any, TypedDict
 
 from retrieval.attributes import attribute_name
 from retrieval.catalog import Catalog

@@ -3,11 +3,10 @@
 import asyncio
 import tempfile
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypedDict
 
 import numpy as np
 from fastapi import APIRouter, Query, Response
-from typing_extensions import TypedDict
 
 from ranking.arrays import Floats
 from retrieval.catalog import Catalog

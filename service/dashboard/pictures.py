@@ -57,7 +57,7 @@ def _picture(folder: Path, path: str, digest: str, side: int) -> bytes | None:
             return None
         with file.open("rb") as opened:
             content = opened.read(size)
-    except (OSError, ValueError, RuntimeError):  # the last is a loop of links
+    except OSError, ValueError, RuntimeError:  # the last is a loop of links
         return None
     proven = compare_digest(hashlib.sha256(content).hexdigest().encode(), digest.lower().encode())
     return _thumbnail(content, side) if trusted or proven else None

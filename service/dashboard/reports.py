@@ -2,12 +2,11 @@
 
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import msgspec
 from fastapi import APIRouter
 from fastapi.responses import HTMLResponse
-from typing_extensions import TypedDict
 
 from service.http.errors import Refusal
 from service.http.routing import CurrentWorker
@@ -82,7 +81,7 @@ def experiment_report(worker: CurrentWorker, name: str) -> HTMLResponse:
     """The page DATA/reports/NAME/report.html."""
     try:
         page = (_folders(worker)[name] / "report.html").read_bytes()
-    except (KeyError, OSError):
+    except KeyError, OSError:
         raise Refusal(
             404, "no such report; write one with `evenrank analyze --out DATA/reports/NAME`"
         ) from None

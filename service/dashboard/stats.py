@@ -1,10 +1,10 @@
 """The figures of /metrics, worked out for a reader."""
 
 import time
+from typing import TypedDict
 
 import numpy as np
 from fastapi import APIRouter
-from typing_extensions import TypedDict
 
 from ranking.arrays import Floats
 from ranking.metrics import gini, lorenz, shares

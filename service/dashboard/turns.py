@@ -61,7 +61,7 @@ class Turns:
             for start in range(0, len(keys), SLICE_ROWS)
         )
 
-    def run(self, job: "Callable[[Turns], Thing]") -> Thing:
+    def run(self, job: Callable[[Turns], Thing]) -> Thing:
         try:
             self._take()
             return job(self)
@@ -84,7 +84,7 @@ class Turns:
         self._since = monotonic()
 
 
-async def in_turns(retriever: Retriever, job: Callable[[Turns], Thing], seconds: float = 5) -> Thing:
+async def in_turns[Thing](retriever: Retriever, job: Callable[[Turns], Thing], seconds: float = 5) -> Thing:
     if not _places.acquire(blocking=False):
         raise Refusal(503, "too many searches are under way; try again shortly")
     try:

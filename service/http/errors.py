@@ -1,10 +1,9 @@
 """The status and the body that each error is answered with."""
 
-from typing import Any, NotRequired
+from typing import Any, NotRequired, TypedDict
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
-from typing_extensions import TypedDict
 
 from retrieval.errors import InputError, Unavailable, UnknownItem
 from service.queries import Operators

@@ -1,11 +1,10 @@
 """Feedback events, and erasing a user."""
 
 from itertools import compress
-from typing import Annotated, NotRequired
+from typing import Annotated, NotRequired, TypedDict
 
 from fastapi import APIRouter
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, with_config
-from typing_extensions import TypedDict
 
 from retrieval.errors import InputError
 from retrieval.keys import keys_of

@@ -1,11 +1,10 @@
 """Reading and changing items."""
 
 import math
-from typing import Annotated, Any
+from typing import Annotated, Any, TypedDict
 
 from fastapi import APIRouter
 from pydantic import BaseModel, ConfigDict, Field
-from typing_extensions import TypedDict
 
 from retrieval import changes
 from retrieval.attributes import attribute_name, encode

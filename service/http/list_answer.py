@@ -1,8 +1,6 @@
 """A slate as the caller gets it."""
 
-from typing import NotRequired
-
-from typing_extensions import TypedDict
+from typing import NotRequired, TypedDict
 
 from service.explain import ItemExplanation, Reason, explain_items, missing_tones
 from service.rerank import Entry

@@ -1,7 +1,8 @@
 """POST /related-items and POST /rerank. Most list requests reach the same queue sooner, from protocol.py."""
 
+from typing import TypedDict
+
 from fastapi import APIRouter
-from typing_extensions import TypedDict
 
 from service.http.list_answer import RelatedItems
 from service.http.routing import CurrentWorker

@@ -1,13 +1,13 @@
 """Health, readiness, metrics, and the switch for an experiment."""
 
 from dataclasses import dataclass
+from typing import TypedDict
 
 from fastapi import APIRouter, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from prometheus_client.core import Metric
 from pydantic import BaseModel
-from typing_extensions import TypedDict
 
 from service.http.routing import CurrentWorker
 from service.queries import STRICT

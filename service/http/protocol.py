@@ -33,7 +33,7 @@ class _Exchange:
     message_event = asyncio.Event()  # nobody waits for it
     body = b""
 
-    def __init__(self, protocol: "ListProtocol", head: ListHead) -> None:
+    def __init__(self, protocol: ListProtocol, head: ListHead) -> None:
         self._protocol, self.head, self.keep_alive = protocol, head, head.keep_alive
 
     def send(self, status: int, content: bytes) -> None:

@@ -96,7 +96,7 @@ def _no_users(error: Exception) -> dict[str, UserState]:
     return {}
 
 
-async def _within(
+async def _within[Result](
     seconds: float | None, pool: ThreadPoolExecutor, call: Callable[..., Result], *arguments: Any
 ) -> Result:
     running = pool.submit(call, *arguments)

@@ -3,9 +3,9 @@
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from typing import TypedDict
 
 import numpy as np
-from typing_extensions import TypedDict
 
 from retrieval.attributes import attribute_name
 from retrieval.catalog import Item

@@ -107,7 +107,7 @@ def sqlite_path(folder: Path) -> Path:
     return folder / SQLITE_FILE
 
 
-def store_of(data: Path, settings: Settings) -> "closing[Store]":
+def store_of(data: Path, settings: Settings) -> closing[Store]:
     """For a command. A mistyped folder is an error, and does not get an empty store."""
     if not settings.redis_url:
         DataFolder(data).current()

@@ -57,7 +57,7 @@ class UserState(NamedTuple):
     hidden: Keys
 
     @classmethod
-    def from_digits(cls, saves: str, hidden: str) -> "UserState":
+    def from_digits(cls, saves: str, hidden: str) -> UserState:
         """Stores keep keys as hexadecimal text, which both SQL and Lua can append to."""
         keys, split = np.frombuffer(bytearray.fromhex(saves + hidden), np.int64), len(saves) // KEY_DIGITS
         return cls(keys[:split], keys[split:])

@@ -24,7 +24,7 @@ class Bucket(NamedTuple):
     prefix: str
 
     @classmethod
-    def tagged(cls, tag: str) -> "Bucket":
+    def tagged(cls, tag: str) -> Bucket:
         return cls(slot_of(tag), f"evenrank:{{{tag}}}:")
 
     def call(self, command: str, key: str, *arguments: Any) -> Call:
@@ -72,7 +72,7 @@ class ServerStore:
         for at, key in enumerate(keys):
             dealt[self._bucket(key)].append(at)
         replies = send([call(bucket, [rows[at] for at in some]) for bucket, some in dealt.items()])
-        answers = dict(chain.from_iterable(map(zip, dealt.values(), replies)))
+        answers = dict(chain.from_iterable(map(zip, dealt.values(), replies, strict=True)))
         return list(map(answers.get, range(len(rows))))
 
     def _keep(self, script: str, kinds: tuple[str, ...], rows: list[tuple[Any, ...]]) -> list[Any]:

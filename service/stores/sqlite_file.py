@@ -40,7 +40,7 @@ class SqliteFile:
                 uri += "?mode=ro&readonly_shm=1" if in_use else "?immutable=1"
             db = sqlite3.connect(
                 uri,
-                self._timeout,
+                timeout=self._timeout,
                 isolation_level=None,
                 check_same_thread=False,
                 cached_statements=CACHED_STATEMENTS,
