@@ -6,6 +6,16 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 
+def default_first_screen(tones: int) -> int:
+    """The places that a shopper sees without scrolling, with room for every tone."""
+    return max(8, tones)
+
+
+def position_weights(positions: ArrayLike) -> NDArray[np.float64]:
+    """The attention that each position gets, counted from 1: the discount of DCG, 1 / log2(1 + position)."""
+    return np.asarray(1 / np.log2(1 + np.asarray(positions, np.float64)))
+
+
 def div_at_k(tone_counts: NDArray[Any]) -> float:
     """The share of lists (rows) that hold every tone (columns): Kumar et al., equation 4."""
     return float((tone_counts > 0).all(axis=1).mean()) if len(tone_counts) else 0.0

@@ -43,9 +43,7 @@ class Engine:
         self.running = tuple(experiment.name for experiment in settings.experiments)
         self._all_groups = np.ones(retriever.tones.unlabelled + 1, np.bool_)
         try:
-            self.untrained, self._trained = (
-                Policies(settings, retriever, trained) for trained in (False, True)
-            )
+            self.policies = Policies(settings, retriever)
             for policy in self.policies.all:
                 self._groups(policy.defaults.get("skin_tones"))
                 self._filter(policy.defaults.get("filters", {}))
@@ -54,10 +52,6 @@ class Engine:
                         retriever.check_attribute(name)
         except InputError as error:
             raise InputError(f"a setting cannot take effect: {error}") from None
-
-    @property
-    def policies(self) -> Policies:
-        return self._trained if self.model else self.untrained
 
     def related(self, query: Query, now: float, user: UserState = NOBODY) -> Slate:
         (outcome,) = self.related_to_each([query], now, [user])

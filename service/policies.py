@@ -9,7 +9,9 @@ import numpy as np
 
 from ranking.diversify import DEFAULT_DIVERSITY, Diversifier
 from ranking.engagement import ACTIONS
+from ranking.metrics import default_first_screen
 from retrieval.attributes import attribute_name
+from retrieval.errors import InputError
 from retrieval.filters import Filter, parse_filter
 from retrieval.keys import ABSENT, key_of
 from retrieval.search import Retriever
@@ -22,10 +24,6 @@ BUILT_IN: dict[str, Any] = {
     "diversity": DEFAULT_DIVERSITY,
     "content_diversity": 0.0,
 }
-# Defaults without and with a trained model. A model knows which items people want, and setting that aside
-# as freely as mere similarity costs saves in simulation. Tone coverage is the same either way.
-THETA = {False: 2.0, True: 40.0}
-EXPOSURE = {False: 0.35, True: 0.07}
 
 
 def overlaid(options: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
@@ -46,7 +44,6 @@ class Policy:
         self,
         settings: Settings,
         retriever: Retriever,
-        trained: bool,
         experiment: str | None,
         variant: Variant | None,
     ) -> None:
@@ -60,10 +57,9 @@ class Policy:
         self.name = f"{experiment}/{variant.name}" if variant else ""  # exposure is counted under it
         self.floor = ranking.floor
         self.trigger = parse_filter(ranking.trigger)
-        self.theta = ranking.theta or THETA[trained]
+        self.theta = ranking.theta
+        self.first_screen = _first_screen(ranking.first_screen, retriever.tones.unlabelled)
         self.diversifier = Diversifier(retriever.tones.unlabelled, self.theta, ranking.sigma, ranking.window)
-        if utility.exposure is None:
-            utility = utility.model_copy(update={"exposure": EXPOSURE[trained]})
         self.boosts = [attribute_name(name) for name in utility.boosts]
         fixed = ["relevance", *ACTIONS, "exposure"]
         self.objectives = fixed + [f"boost:{name}" for name in utility.boosts]
@@ -82,14 +78,16 @@ class Policy:
         )
 
 
+def _first_screen(setting: int | None, tones: int) -> int:
+    if setting is not None and setting < tones:
+        raise InputError(f"ranking.first_screen is {setting}, and {tones} tones need at least {tones} places")
+    return setting or default_first_screen(tones)
+
+
 class _Split:
-    def __init__(
-        self, experiment: Experiment, settings: Settings, retriever: Retriever, trained: bool
-    ) -> None:
+    def __init__(self, experiment: Experiment, settings: Settings, retriever: Retriever) -> None:
         self.name, self.trigger = experiment.name, parse_filter(experiment.trigger)
-        self.arms = [
-            Policy(settings, retriever, trained, experiment.name, variant) for variant in experiment.variants
-        ]
+        self.arms = [Policy(settings, retriever, experiment.name, variant) for variant in experiment.variants]
         self._experiment = experiment
         for name in experiment.trigger:
             retriever.check_attribute(name)
@@ -109,11 +107,9 @@ def arm_of(experiment: Experiment, user_id: str) -> int | None:
 
 
 class Policies:
-    def __init__(self, settings: Settings, retriever: Retriever, trained: bool) -> None:
-        self.standard = Policy(settings, retriever, trained, None, None)
-        self._splits = [
-            _Split(experiment, settings, retriever, trained) for experiment in settings.experiments
-        ]
+    def __init__(self, settings: Settings, retriever: Retriever) -> None:
+        self.standard = Policy(settings, retriever, None, None)
+        self._splits = [_Split(experiment, settings, retriever) for experiment in settings.experiments]
         self._retriever = retriever
         self.all = [self.standard, *(arm for split in self._splits for arm in split.arms)]
 

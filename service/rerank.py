@@ -47,7 +47,7 @@ class Entry(TypedDict):
 
 
 def rerank(engine: Engine, query: RerankQuery) -> list[Entry]:
-    candidates, policy, tones = query.candidates, engine.untrained.standard, engine.retriever.tones
+    candidates, policy, tones = query.candidates, engine.policies.standard, engine.retriever.tones
     if not candidates:
         return []
     ids = list(map(itemgetter("id"), candidates))

@@ -18,7 +18,7 @@ from pydantic_settings import (
 
 from retrieval.errors import InputError
 from retrieval.filters import could_overlap, parse_filter
-from service.queries import Filters, Name, Options, Share
+from service.queries import Filters, ListLength, Name, Options, Share
 
 SECTION = ConfigDict(extra="forbid", strict=False, allow_inf_nan=False)
 Positive = Annotated[float, Field(gt=0)]
@@ -34,7 +34,8 @@ class Ranking(BaseModel):
     model_config = SECTION
 
     floor: float = 0.25
-    theta: Annotated[float, Field(gt=0, le=1000)] | None = None  # see THETA in policies
+    first_screen: ListLength | None = None  # by default 8, or the number of tones if that is more
+    theta: Annotated[float, Field(gt=0, le=1000)] = 2.0
     sigma: Annotated[float, Field(ge=0.01, le=100)] = 0.5
     window: Annotated[int, Field(ge=1, le=100)] = 20
     trigger: Filters = {}
@@ -48,7 +49,7 @@ class Utility(BaseModel):
     save: Weight = 0.15
     hide: Weight = -0.03
     purchase: Weight = 0.03
-    exposure: Weight | None = None  # see EXPOSURE in policies
+    exposure: Weight = 0.35
     boosts: dict[Name, Weight] = {}
 
 

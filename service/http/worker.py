@@ -22,8 +22,9 @@ from service.http.memory import release_memory
 from service.http.metrics import Metrics
 from service.http.recorder import Recorder
 from service.http.store_access import Result, StoreAccess
+from service.live_changes import apply_changes
 from service.model import Model
-from service.opening import apply_changes, open_catalogs
+from service.opening import open_catalogs
 from service.queries import Query
 from service.settings import Settings
 from service.stores import journals

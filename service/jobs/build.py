@@ -17,7 +17,7 @@ from retrieval.reading import CatalogFile
 from retrieval.snapshot import index_snapshot, load_snapshot, stored_keys, write_snapshot
 from service.jobs.load import load_catalog, roll_back_catalog
 from service.jobs.settling import Built, refuse_if_cut_short, refuse_if_unfit, settle
-from service.opening import apply_changes
+from service.live_changes import apply_changes
 from service.settings import Settings
 from service.stores.base import open_store
 from service.stores.journals import pending_changes

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from retrieval.data_folder import DataFolder
 from retrieval.snapshot import index_snapshot, write_snapshot
-from service.opening import open_retriever
+from service.live_changes import open_retriever
 from service.settings import Settings
 from service.stores.base import open_store
 
