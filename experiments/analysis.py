@@ -68,12 +68,15 @@ def analyze(
     simulated: bool = False,
     tones: Sequence[str] | None = None,
     margin: float = DEFAULT_MARGIN,
+    first_screen: int | None = None,
 ) -> Result:
     """Write `report.json` and `report.html` in `out`, and return what the JSON holds."""
     if not 0 < margin < 1:
         raise InputError(
             "--margin is the fall that you would accept, as a share between 0 and 1: 0.01 for 1%"
         )
+    if first_screen is not None and not 1 <= first_screen <= TOP:
+        raise InputError(f"--first-screen must be from 1 to {TOP}, the positions that the report counts")
     check_folder(out)
     with _naming(users):
         traits = read_users(users) if users else None
@@ -81,7 +84,8 @@ def analyze(
         reduced = reduce_log(with_progress(log_batches(log, REQUIRED, OPTIONAL), "Reading", None))
     # The regressions are small, and BLAS threads cost them more than they save.
     with threadpool_limits(1, "blas"):
-        report = build_report(prepare(reduced, traits, control, weights, tones), simulated, margin)
+        study = prepare(reduced, traits, control, weights, tones, first_screen)
+        report = build_report(study, simulated, margin)
     as_json = json.dumps(report, indent=1, allow_nan=False)
     write_files(out, {"report.json": as_json, "report.html": render(report)})
     return report
@@ -92,11 +96,12 @@ def build_report(study: Study, simulated: bool = False, margin: float = DEFAULT_
     first_day, last_day = (str(day) if day else None for day in (days.min(), days.max()))
     report: Result = {
         "version": FORMAT_VERSION,
-        "simulated": simulated,
+        "simulated": simulated or study.log.simulated,
         "verdict": [],
         "control": study.control,
         "variants": study.variants,
         "k": TOP,
+        "first_screen": study.first_screen,
         "tones": list(study.tones),
         "deeper_tones": list(study.deeper),
         "log": {"rows": study.log.rows, "first_day": first_day, "last_day": last_day},

@@ -11,6 +11,7 @@ from experiments.reading.numbering import fingerprints
 from experiments.reading.summary import TOP
 from experiments.study import Study
 from experiments.traits import grouped
+from ranking.metrics import default_first_screen
 from retrieval.errors import InputError
 from retrieval.tones import FOUR_RANGES, plain_name
 
@@ -21,6 +22,7 @@ def prepare(
     control: str = "control",
     weights: dict[str, float] | None = None,
     tones: Sequence[str] | None = None,
+    first_screen: int | None = None,
 ) -> Study:
     names, deeper = _tone_order(log.tones, tones)
     lists = _with_tone_totals(log.lists, names, deeper).with_columns(day=pl.col("ts").dt.date())
@@ -54,6 +56,7 @@ def prepare(
         weights=arms,
         tones=names,
         deeper=deeper,
+        first_screen=_first_screen(first_screen, len(names)),
         users=users.with_columns(**usable),
         during=during.filter(pl.col("shown") > 0),
         before=before.filter(pl.col("shown") > 0),
@@ -62,6 +65,14 @@ def prepare(
         unused_traits=tuple(name for name, group in groups.items() if group is None),
         in_two_arms=in_two_arms,
     )
+
+
+def _first_screen(given: int | None, tones: int) -> int:
+    if given is None:
+        return default_first_screen(tones)
+    if given < tones:
+        raise InputError(f"--first-screen is {given}, and {tones} tones need at least {tones} places")
+    return given
 
 
 def _roster(lists: pl.DataFrame, arms: list[str], users: int) -> tuple[pl.Series, int]:
@@ -108,7 +119,9 @@ def _tone_order(found: Sequence[str], given: Sequence[str] | None) -> tuple[tupl
 
 
 def _with_tone_totals(lists: pl.DataFrame, tones: Sequence[str], deeper: Sequence[str]) -> pl.DataFrame:
-    columns = [f"{kind}:{tone}" for kind in ("shown", "saved", "at:saved") for tone in tones]
+    columns = [
+        f"{kind}:{tone}" for kind in ("shown", "saved", "at:saved", "weight", "height") for tone in tones
+    ]
     lists = lists.with_columns(
         pl.lit(0, pl.UInt32).alias(name) for name in columns if name not in lists.columns
     )

@@ -31,6 +31,7 @@ class Study:
     weights: dict[str, float]  # every arm, control first
     tones: tuple[str, ...]
     deeper: tuple[str, ...]  # empty where the tones' order is unknown
+    first_screen: int  # the places that a shopper sees without scrolling
     users: pl.DataFrame
     during: pl.DataFrame
     before: pl.DataFrame

@@ -65,7 +65,7 @@ def _conclusion(report: Result, variant: str) -> Result:
         _guardrail(row, smallest.get(row["outcome"]), effects.get(row["outcome"])) for row in guardrails
     ]
     reasons += [_effect(effects[name]) for name in ("deeper_saves", "entropy", "saved_all_tones")]
-    reasons += _exposure(report["arms"][report["control"]], report["arms"][variant], report["k"])
+    reasons += _exposure(report, variant)
 
     entropy = effects["entropy"]
     if entropy["p"] is None:
@@ -136,13 +136,20 @@ def _effect(row: Result) -> str:
     return f"{label} {movement} {percent(row['change'])} ({interval(row)})."
 
 
-def _exposure(control: Result, arm: Result, k: int) -> list[str]:
+def _exposure(report: Result, variant: str) -> list[str]:
+    control, arm = report["arms"][report["control"]], report["arms"][variant]
     sentences = []
     if arm["div_at_k"] is not None:
         sentences.append(
-            f"{arm['div_at_k']:.1%} of lists held every tone in their top {k}, "
-            f"against {control['div_at_k']:.1%} in control."
+            f"{arm['div_at_first_screen']:.1%} of lists held every tone on their first screen of "
+            f"{report['first_screen']} and {arm['div_at_k']:.1%} in their top {report['k']}, "
+            f"against {control['div_at_first_screen']:.1%} and {control['div_at_k']:.1%} in control."
         )
+        tone_shares = ", ".join(
+            f"{tone.replace('_', ' ')} {share:.1%} ({control['weighted_tone_shares'][tone]:.1%})"
+            for tone, share in arm["weighted_tone_shares"].items()
+        )
+        sentences.append(f"Tone shares weighted by position, with control's in brackets: {tone_shares}.")
     gini = f"The Gini of impressions was {arm['gini']:.3f} against {control['gini']:.3f}"
     if arm["saves"] and control["saves"]:
         gini += f", and of saves {arm['gini_saves']:.3f} against {control['gini_saves']:.3f}"

@@ -15,6 +15,7 @@ import numpy as np
 from locust import FastHttpUser, events, task
 from locust.exception import RescheduleTask, StopUser
 
+from loadtest.shoppers import TONE_MATTERS_HELP, parse_tone_matters
 from loadtest.shoppers.crowd import Crowd
 from loadtest.shoppers.people import draw_people
 from loadtest.shoppers.remote import RemoteShop, Storefront, headers_for
@@ -27,6 +28,7 @@ def _add_flags(parser: Any) -> None:
     parser.add_argument("--shoppers", type=int, default=10_000, help="How many different shoppers there are")
     parser.add_argument("--think", type=float, default=1.0, help="Mean seconds spent on a list")
     parser.add_argument("--seed", type=int, default=0, help="Of the shoppers' tastes")
+    parser.add_argument("--tone-matters", default="fashion", help=TONE_MATTERS_HELP)
 
 
 def _gather_crowd(environment: Any, **_: Any) -> None:
@@ -34,6 +36,7 @@ def _gather_crowd(environment: Any, **_: Any) -> None:
     try:
         if options.shoppers < 1 or options.think < 0 or options.seed < 0:
             raise InputError("--shoppers must be 1 or more, and --think and --seed 0 or more")
+        tone_matters = parse_tone_matters(options.tone_matters)
         Shopper.settings = load_settings()
         with closing(RemoteShop(environment.host or Shopper.host, Shopper.settings)) as shop:
             catalog = shop.catalog(time.time())
@@ -44,7 +47,8 @@ def _gather_crowd(environment: Any, **_: Any) -> None:
         environment.process_exit_code, Shopper.crowd = 1, None
         gevent.spawn_later(0.1, environment.runner.quit)
         return
-    people, everyone = draw_people(shelf, options.shoppers, 0, rng), np.arange(options.shoppers)
+    people = draw_people(shelf, options.shoppers, 0, tone_matters, rng)
+    everyone = np.arange(options.shoppers)
     Shopper.crowd = Crowd(shelf, people, [f"locust-{number}" for number in everyone], everyone)
     Shopper.turns = np.cumsum(people.activity)
 

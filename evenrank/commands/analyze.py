@@ -23,7 +23,14 @@ def analyze(
     margin: Annotated[
         float, typer.Option(help="The fall in saves, purchases or revenue that you would accept: 0.01 is 1%.")
     ] = 0.01,
-    simulated: Annotated[bool, typer.Option("--simulated", help="Mark the report as simulated.")] = False,
+    first_screen: Annotated[
+        int | None,
+        typer.Option(help="The places seen without scrolling, if not 8; see ranking.first_screen."),
+    ] = None,
+    simulated: Annotated[
+        bool,
+        typer.Option("--simulated", help="Mark the report as simulated, though the log has no such mark."),
+    ] = False,
 ) -> None:
     """Analyse an experiment from its impression log, and write a report."""
     from experiments import analysis
@@ -37,6 +44,7 @@ def analyze(
         simulated=simulated,
         tones=None if tones is None else tones.split(","),
         margin=margin,
+        first_screen=first_screen,
     )
     typer.echo("\n".join(report["verdict"]))
     typer.echo(f"Wrote {out / 'report.html'} and {out / 'report.json'}", err=True)

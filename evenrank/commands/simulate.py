@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from evenrank.options import Config, Data
-from loadtest.shoppers import DEFAULT_DAYS, DEFAULT_USERS
+from loadtest.shoppers import DEFAULT_DAYS, DEFAULT_USERS, TONE_MATTERS_HELP, parse_tone_matters
 
 app = typer.Typer()
 
@@ -21,6 +21,7 @@ def simulate(
         typer.Option(help="The experiment's length; half as many days come before it, and a quarter after."),
     ] = DEFAULT_DAYS,
     seed: Annotated[int, typer.Option(help="The same seed gives the same log.")] = 0,
+    tone_matters: Annotated[str, typer.Option(help=TONE_MATTERS_HELP)] = "fashion",
     url: Annotated[
         str | None, typer.Option(help="Shop at this `evenrank serve --simulation`, not in process.")
     ] = None,
@@ -41,6 +42,6 @@ def simulate(
     if experiment is not None:
         settings.require_experiment(experiment)
     chosen = next((one for one in settings.experiments if one.name == experiment), THREE_ARMS)
-    plan = Plan(users, days, seed, chosen, matched=not independent)
+    plan = Plan(users, days, seed, chosen, not independent, parse_tone_matters(tone_matters))
     typer.echo("\n".join(simulation.simulate(data, out, settings, plan, url)))
     typer.echo(f"Wrote report.html, report.json, log.parquet and users.parquet in {out}", err=True)

@@ -28,6 +28,7 @@ class Log:
 
     lists: pl.DataFrame
     rows: int
+    simulated: bool  # whether any row is
     tones: tuple[str, ...]  # in the order met
     user_keys: NDArray[np.uint64]  # each user's fingerprint
     example_user: str
@@ -53,6 +54,7 @@ def reduce_log(batches: Iterable[pl.DataFrame]) -> Log:
     return Log(
         lists=lists.with_columns(arms.gather(lists["variant"])),
         rows=tally.rows,
+        simulated=tally.simulated,
         tones=tuple(tally.tones),
         user_keys=tally.users.keys(),
         example_user=example_user,
@@ -85,7 +87,8 @@ class _Lists:
             amounts = column.to_numpy()
             sums = self._sums.setdefault(column.name, np.zeros(0, amounts.dtype))
             sums.resize(count, refcheck=False)
-            np.add.at(sums, number, amounts)
+            combine = np.maximum if column.name.startswith("height:") else np.add
+            combine.at(sums, number, amounts)
 
     def table(self) -> pl.DataFrame:
         for sums in self._sums.values():  # the last batches may have lacked a tone or an action
@@ -96,7 +99,7 @@ class _Lists:
 class _Tally:
     def __init__(self) -> None:
         self.users, self.items, self.lists = Numbering(), Numbering(), _Lists()
-        self.rows = 0
+        self.rows, self.simulated = 0, False
         self.tones: list[str] = []
         self.arms: list[str] = []
         self.item_tones = np.empty(0, np.int8)
@@ -104,6 +107,7 @@ class _Tally:
 
     def add(self, batch: Summary) -> None:
         self.rows += len(batch.item)
+        self.simulated |= batch.simulated
         self.tones += [name for name in batch.tones if name not in self.tones]
         self.arms += sorted(set(batch.runs["variant"].unique().drop_nulls()) - set(self.arms))
         if len(self.arms) > MAX_ARMS:

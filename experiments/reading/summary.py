@@ -1,5 +1,6 @@
 """One batch of an impression log, checked and summed into a row for each run of one list's rows."""
 
+import re
 from dataclasses import dataclass
 from functools import reduce
 from operator import or_
@@ -11,19 +12,21 @@ from numpy.typing import NDArray
 
 from experiments.reading import values
 from experiments.reading.numbering import fingerprints
+from ranking.metrics import position_weights
 from retrieval.reading.cells import MISSING, without_missing
 from retrieval.reading.formats import ROW
 from retrieval.reading.ids import as_text
 from retrieval.tones import NO_PERSON, plain_name
 
 REQUIRED = ("user_id", "variant", "request_id", "ts", "focal_id", "position", "item_id", "skin_tone", "save")
-OPTIONAL = ("click", "hide", "purchase", "value", "period")
+OPTIONAL = ("click", "hide", "purchase", "value", "period", "simulated")
 ACTIONS = {"save": "saves", "click": "clicks", "hide": "hides", "purchase": "purchases"}
 PERIODS = pl.Enum(["before", "during", "after"])
 LIST_KEY = ("user_id", "request_id", "variant", "period")
 TOP = 20  # the positions that outcomes count, as in Kumar et al.
 MAX_TONES = 12
 UNLABELLED = -1
+POSITION_WEIGHTS = position_weights(range(1, TOP + 1)).astype(np.float32)
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,8 @@ class Summary:
     """`runs` has counts over the top positions: `shown`, the actions, `shown:TONE` and `saved:TONE`.
 
     Its `at:` columns add up a bit for each of those positions, so a list that repeats a position has fewer bits
-    than rows. The arrays cover every row of the batch.
+    than rows. `weight:TONE` sums the weights of the positions that show the tone, and `height:TONE` is how high
+    its first one stands: TOP for position 1, and 0 for none. The arrays cover every row of the batch.
     """
 
     runs: pl.DataFrame
@@ -40,6 +44,7 @@ class Summary:
     tone: NDArray[np.int8]
     item: NDArray[np.uint64]
     saved: NDArray[np.bool_]
+    simulated: bool
 
 
 def summarise(batch: pl.DataFrame) -> Summary:
@@ -61,11 +66,23 @@ def summarise(batch: pl.DataFrame) -> Summary:
     by_tone = [f"{kind}:{name}" for kind in ("shown", "saved") for name in tones]
     sums = dict(zip(["shown", *done, *by_tone], counts, strict=True))
     sums |= dict(zip(["at:shown", "at:saves", *(f"at:saved:{name}" for name in tones)], bits, strict=True))
+    weights, heights = _place_tones(lengths, position, tone, len(tones), POSITION_WEIGHTS)
+    for name, weight, height in zip(tones, weights, heights, strict=True):
+        sums |= {f"weight:{name}": weight, f"height:{name}": height}
     if "value" in batch.columns and (amounts := values.amounts(batch, "value")) is not None:
         counted = (position <= TOP) & done.get("purchases", True)
         sums["revenue"] = np.add.reduceat(amounts.to_numpy() * counted, starts)
     item = fingerprints(values.ids(batch, "item_id"))
-    return Summary(heads.hstack(pl.DataFrame(sums)), lengths, tones, tone, item, done["saves"])
+    runs = heads.hstack(pl.DataFrame(sums))
+    return Summary(runs, lengths, tones, tone, item, done["saves"], _is_simulated(batch))
+
+
+def _is_simulated(batch: pl.DataFrame) -> bool:
+    """By the log's own mark. Release 0.1.0 wrote none, so its simulator's logs are known by their ids."""
+    if "simulated" in batch.columns and (marks := values.actions(batch, "simulated", False)) is not None:
+        return bool(marks.any())
+    user, request = (as_text(batch[name].head(1)).item() for name in ("user_id", "request_id"))
+    return bool(re.fullmatch(r"shopper-\d+-\d{6}", user) and re.fullmatch(r"list-\d+", request))
 
 
 def _heads(batch: pl.DataFrame) -> pl.DataFrame:
@@ -148,3 +165,23 @@ def _sum_runs(
                     counts[first_tone + tones + tone[row], run] += 1
                     bits[2 + tone[row], run] += bit
     return counts, bits
+
+
+@njit(cache=True, nogil=True)
+def _place_tones(
+    lengths: NDArray[np.intp],
+    position: NDArray[np.uint8],
+    tone: NDArray[np.int8],
+    tones: int,
+    weight_at: NDArray[np.float32],
+) -> tuple[NDArray[np.float32], NDArray[np.uint8]]:
+    """Each tone's weight and height in each run, as `Summary` describes them."""
+    weights, heights = np.zeros((tones, len(lengths)), np.float32), np.zeros((tones, len(lengths)), np.uint8)
+    end = 0
+    for run, length in enumerate(lengths):
+        start, end = end, end + length
+        for row in range(start, end):
+            if position[row] <= TOP and tone[row] != UNLABELLED:
+                weights[tone[row], run] += weight_at[position[row] - 1]
+                heights[tone[row], run] = max(heights[tone[row], run], TOP + 1 - position[row])
+    return weights, heights

@@ -78,6 +78,7 @@ def p_value(p: float | None) -> str:
 
 def tables(report: Result) -> Iterator[Table]:
     yield _arms(report)
+    yield _tone_shares(report)
     for key, title in TITLES.items():
         if not (section := report[key]) or key == "mechanism":
             continue
@@ -149,17 +150,31 @@ def _estimates(
 
 def _arms(report: Result) -> Table:
     counts = ["Users", "Lists", "Impressions", "Saves"]
-    headers = ["Arm", *counts, f"Div@{report['k']}", "Items shown", "Gini", "Gini of saves"]
+    divs = [f"Div@{report['first_screen']} (first screen)", f"Div@{report['k']}"]
+    headers = ["Arm", *counts, *divs, "Items shown", "Gini", "Gini of saves"]
     rows = [
         [
             name,
             *(f"{arm[key]:,}" for key in ("users", "queries", "impressions", "saves")),
-            *(share(arm[key]) for key in ("div_at_k", "coverage")),
+            *(share(arm[key]) for key in ("div_at_first_screen", "div_at_k", "coverage")),
             *(f"{arm[key]:.3f}" for key in ("gini", "gini_saves")),
         ]
         for name, arm in report["arms"].items()
     ]
     return Table("Arms", headers, rows)
+
+
+def _tone_shares(report: Result) -> Table:
+    measures = {"weighted_tone_shares": "Weighted by position", "tone_shares": "Unweighted"}
+    rows = [
+        [label, name, *map(share, arm[key].values())]
+        for key, label in measures.items()
+        for name, arm in report["arms"].items()
+        if report["tones"]
+    ]
+    headers = ["Share", "Arm", *(tone.replace("_", " ") for tone in report["tones"])]
+    note = "Of labelled impressions. A position weighs 1 / log2(1 + position), as fewer people look further down."
+    return Table("Tone shares", headers, rows, labels=2, note=note)
 
 
 def _power(title: str, rows: list[Result]) -> Table:

@@ -6,8 +6,9 @@ from numpy.typing import NDArray
 
 from experiments.outcomes import NO_TONES
 from experiments.reading.log import NEVER_SHOWN
+from experiments.reading.summary import TOP
 from experiments.study import LeftOut, Result, Study
-from ranking.metrics import div_at_k, gini, lorenz, shares
+from ranking.metrics import gini, lorenz, shares
 
 ENTROPY_BINS = 20
 # Did the treatment do what it was meant to? The lower half of Table C1.
@@ -23,15 +24,18 @@ def arms(study: Study) -> Result:
     summary = {}
     for arm in study.weights:
         lists = _lists(study, arm)
-        tone_counts = _tone_counts(study, lists)
+        div = _div_at_each_k(study, lists)
         impressions, saves = _item_counts(study, arm)
         summary[arm] = {
             "users": study.users_in(arm),
             "queries": len(lists),
             "impressions": int(impressions.sum()),
             "saves": int(saves.sum()),
-            "div_at_k": div_at_k(tone_counts) if len(study.tones) > 1 else None,
-            "tone_shares": dict(zip(study.tones, shares(tone_counts.sum(axis=0)).tolist(), strict=True)),
+            "div_at_k": div[TOP - 1] if div else None,
+            "div_at_first_screen": div[study.first_screen - 1] if div else None,
+            "div_at_each_k": div,
+            "tone_shares": _tone_shares(study, lists, "shown"),
+            "weighted_tone_shares": _tone_shares(study, lists, "weight"),
             "coverage": float(np.mean(impressions > 0)),
             "gini": gini(impressions),
             "gini_saves": gini(saves),
@@ -68,13 +72,25 @@ def exposure(study: Study) -> Result:
 
 
 def _lists(study: Study, arm: str) -> pl.DataFrame:
-    columns = pl.selectors.matches("^(focal|tones_listed|shown:.*)$")
+    columns = pl.selectors.matches("^(focal|tones_listed|(shown|weight|height):.*)$")
     return study.during.select("variant", columns).filter(pl.col("variant") == arm)
 
 
+def _div_at_each_k(study: Study, lists: pl.DataFrame) -> list[float] | None:
+    """Div@1 to Div@TOP. A list holds every tone from the position at which the last of them first appears."""
+    if len(study.tones) < 2:
+        return None
+    lowest = lists.select(pl.min_horizontal(f"height:{tone}" for tone in study.tones)).to_series()
+    completed_at = np.bincount(lowest.to_numpy(), minlength=TOP + 1)[:0:-1]
+    return list((np.cumsum(completed_at) / max(1, len(lists))).tolist())
+
+
+def _tone_shares(study: Study, lists: pl.DataFrame, kind: str) -> dict[str, float]:
+    totals = [lists[f"{kind}:{tone}"].cast(pl.Float64).sum() for tone in study.tones]
+    return dict(zip(study.tones, shares(totals).tolist(), strict=True))
+
+
 def _tone_counts(study: Study, lists: pl.DataFrame) -> NDArray[np.uint32]:
-    if not study.tones:
-        return np.zeros((len(lists), 0), np.uint32)
     return lists.select(f"shown:{tone}" for tone in study.tones).to_numpy()
 
 

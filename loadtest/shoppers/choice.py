@@ -16,35 +16,37 @@ ACTIONS: tuple[EventType, ...] = ("click", "save", "hide")
 CLICK, SAVE, HIDE = range(3)
 LEAVES = -1
 
-FIT = 3.0  # an unrelated item has a twentieth of the odds of a close match
-TASTE = 1.5
-CLICK_ODDS, SAVE_ODDS, HIDE_ODDS = -2.0, -4.0, -6.0  # for an appeal of 0
+FIT = 6.0  # the log odds lost for each unit of distance from the focal item
+TASTE = 3.0  # and from the nearest of the shopper's favourites
+CLICK_ODDS, SAVE_ODDS, HIDE_ODDS = -2.3, -4.3, -5.5  # for an appeal of 0
+DISLIKE = 0.5  # how much of a loss in appeal adds to the odds of a hide; most poor items are just passed over
 FEED = 16  # items met elsewhere, of which one starts a visit
 
 
 @njit(cache=True, fastmath=True)
-def likeness(looks: Looks, first: int, second: int) -> float:
-    """In style: 0 for unrelated items, 1 for near neighbours."""
-    dot = np.float32(0)
+def distance(looks: Looks, first: int, second: int) -> float:
+    """How unlike two items truly are: 0 for the same item, and about 1 for two at random."""
+    seen = hidden = np.float32(0)
     for at in range(looks.vectors.shape[1]):
-        dot += looks.vectors[first, at] * looks.vectors[second, at]
-    for at in range(looks.toned.shape[1]):
-        dot -= looks.toned[first, at] * looks.toned[second, at]
-    cosine = dot * looks.stretch[first] * looks.stretch[second]
-    return float(min((cosine - looks.unrelated) / (looks.close - looks.unrelated), 1.5))
+        step = looks.vectors[first, at] - looks.vectors[second, at]
+        seen += step * step
+    for at in range(looks.hidden.shape[1]):
+        step = looks.hidden[first, at] - looks.hidden[second, at]
+        hidden += step * step
+    return float(np.sqrt(looks.vector_weight * seen + hidden))
 
 
 @njit(cache=True)
 def liking(looks: Looks, tastes: Tastes, person: int, item: int) -> float:
     """An item's appeal apart from what it is shown beside."""
-    nearest = -1.0
+    nearest = np.inf
     for favourite in tastes.favourites[person]:
-        nearest = max(nearest, likeness(looks, favourite, item))
-    # An item with no tone neither pleases nor puts off: it counts as a third of the scale away.
-    distance = 1 / 3 if looks.tone[item] == NO_TONE else abs(looks.tone[item] - tastes.tone[person])
-    return float(
-        looks.quality[item] + TASTE * (nearest - 0.5) - tastes.tone_care[person] * (distance - 1 / 3)
-    )
+        nearest = min(nearest, distance(looks, favourite, item))
+    taste = TASTE * ((1 + looks.close) / 2 - nearest)
+    # An item with no tone counts as a third of the scale away, where a preference neither adds nor takes.
+    tone_gap = 1 / 3 if looks.tone[item] == NO_TONE else abs(looks.tone[item] - tastes.tone[person])
+    tone = tastes.tone_care[person] * (1 / 3 - tone_gap) - tastes.tone_need * tone_gap
+    return float(looks.quality[item] + taste + tone)
 
 
 @njit(cache=True)
@@ -74,8 +76,9 @@ def react(
         best = -np.inf
         for place in range(start, start + lengths[at]):
             item, draws = items[place], np.random.random(len(ACTIONS) + 1)
-            appeal = FIT * (likeness(looks, focals[at], item) - 1) + liking(looks, tastes, person, item)
-            if _happens(HIDE_ODDS - appeal, draws[HIDE]):
+            fit = FIT * (looks.close - distance(looks, focals[at], item))
+            appeal = fit + liking(looks, tastes, person, item)
+            if _happens(HIDE_ODDS - DISLIKE * appeal, draws[HIDE]):
                 actions[place, HIDE] = True
             else:
                 actions[place, SAVE] = _happens(SAVE_ODDS + tastes.keenness[person] + appeal, draws[SAVE])

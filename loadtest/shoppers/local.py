@@ -16,6 +16,9 @@ class LocalShop:
     def __init__(self, engine: Engine) -> None:
         self.engine, self.ledger = engine, Ledger()
 
+    def first_screen(self, now: float) -> int:
+        return self.engine.policies.standard.first_screen
+
     def catalog(self, now: float) -> Catalog:
         return next(self.engine.retriever.scan())[0]  # a private copy is one part
 

@@ -14,14 +14,16 @@ MEAN_TENURE_DAYS = 900
 MEDIAN_VISITS_A_DAY, ACTIVITY_SPREAD = 0.045, 1.0
 FAVOURITES = 3
 MEAN_TONE_CARE = 0.75  # the log odds that an item loses at the far end from a shopper's preferred tone
+FULL_TONE_NEED = 6.0  # and what it loses besides where the tone must match: 2 for each of four ranges away
 KEENNESS_SPREAD = 0.7
 MEAN_DEPTH = 12
 
 
 class Tastes(NamedTuple):
     favourites: Rows  # items that stand for a shopper's interests
-    tone: Floats  # the tone that they most like to see; it says nothing of their own
+    tone: Floats  # the tone that they most like to see, or that they need
     tone_care: Floats
+    tone_need: float  # the same for everyone, as it comes from what the shop sells
     keenness: Floats  # added to the log odds of a save
     patience: Floats  # the chance of looking at one more item
 
@@ -45,7 +47,9 @@ class People(NamedTuple):
         )
 
 
-def draw_people(shelf: Shelf, count: int, days_ahead: int, rng: np.random.Generator) -> People:
+def draw_people(
+    shelf: Shelf, count: int, days_ahead: int, tone_matters: float, rng: np.random.Generator
+) -> People:
     """Preferred tones follow the catalog's own mix, which assumes no unmet demand for any tone."""
     labelled = shelf.looks.tone[(shelf.looks.tone != NO_TONE) & shelf.catalog.alive.values]
     depth = 1 + rng.gamma(4, (MEAN_DEPTH - 1) / 4, count)
@@ -53,6 +57,7 @@ def draw_people(shelf: Shelf, count: int, days_ahead: int, rng: np.random.Genera
         favourites=shelf.famous(rng.random((count, FAVOURITES))),
         tone=rng.choice(labelled, count) if len(labelled) else np.zeros(count),
         tone_care=rng.exponential(MEAN_TONE_CARE, count),
+        tone_need=FULL_TONE_NEED * tone_matters,
         keenness=rng.normal(0, KEENNESS_SPREAD, count),
         patience=1 - 1 / depth,
     )

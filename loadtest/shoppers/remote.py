@@ -63,6 +63,9 @@ class RemoteShop(Storefront):
         if self._json("GET", "/simulation", now)["used"]:
             raise InputError(f"{self._url} has had traffic, which would steer this run; start it again")
 
+    def first_screen(self, now: float) -> int:
+        return int(self._json("GET", "/simulation", now)["first_screen"])
+
     def catalog(self, now: float) -> Catalog:
         part = self._part(0, now)
         catalog = Catalog.empty(Tones(part.tones), part.dimensions)

@@ -57,6 +57,7 @@ def log_frames(trial: Trial) -> Iterator[pl.DataFrame]:
                 skin_tone=tones.gather(items),
                 **{name: pl.Series(actions[:, at], dtype=pl.Int8) for at, name in enumerate(ACTIONS)},
                 period=pl.lit(period),
+                simulated=pl.lit(1, pl.Int8),
             )
 
 

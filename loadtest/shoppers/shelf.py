@@ -1,15 +1,20 @@
-"""The catalog as shoppers see it: each item's style and tone, and an appeal that the ranker is never told."""
+"""The catalog as shoppers see it, which is more than the ranker does.
+
+An item is its embedding together with hidden traits, such as cut or finish, that no embedding shows. So the
+ranker's cosine is only a noisy sign of how well one item fits another.
+"""
 
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.linalg import orth
 
 from retrieval.catalog import Catalog
 from retrieval.errors import InputError
 
+HIDDEN_TRAITS = 8
+HIDDEN_SHARE = 0.2  # of the squared distance between two random items
 QUALITY_SPREAD = 0.5  # in log odds
 FAME_SPREAD, FAME_FROM_QUALITY = 1.0, 0.5  # how unevenly items are met elsewhere, and how deservedly
 SAMPLE, PROBES, CLOSE_RANK, BLOCK = 20_000, 100, 10, 50_000
@@ -20,14 +25,15 @@ Rows = NDArray[np.int64]
 
 
 class Looks(NamedTuple):
-    vectors: NDArray[np.float32]  # the catalog's own, as a copy without their tone could take gigabytes
-    toned: NDArray[np.float32]  # the part of each vector that lies where the tones differ
-    stretch: NDArray[np.float32]  # what brings the rest, its style, back to length 1
+    """Both kinds of coordinates are scaled so that two random items lie about 1 apart in all."""
+
+    vectors: NDArray[np.float32]  # the catalog's own, tone and all, as a scaled copy could take gigabytes
+    vector_weight: float  # what a squared distance between two of them counts for
+    hidden: NDArray[np.float32]
     tone: Floats  # from 0, the lightest, to 1; or NO_TONE
     quality: Floats
     fame: Floats  # cumulative chances of being met
-    unrelated: float  # the style cosine of two random items
-    close: float  # and of an item and a near neighbour
+    close: float  # the usual distance to a near neighbour; it sets base rates, and favours no item
 
 
 @dataclass(frozen=True)
@@ -44,33 +50,32 @@ def stock_shelf(catalog: Catalog, rng: np.random.Generator) -> Shelf:
     vectors, groups, alive = catalog.vectors.values, catalog.groups.values, catalog.alive.values
     if np.count_nonzero(alive) < 2:
         raise InputError("shoppers need a catalog of at least 2 items; add some, or run `evenrank build`")
-    sample = rng.permutation(np.flatnonzero(alive))[:SAMPLE]
-    tones = catalog.tones.unlabelled
-    toned = vectors @ _tone_axes(vectors[sample], groups[sample], tones)
-    stretch = 1 / np.sqrt(np.maximum(1 - np.square(toned).sum(axis=1), np.float32(1e-3)))
-
-    def cosines(first: Rows, second: Rows | slice) -> NDArray[np.float32]:
-        dots = vectors[first] @ vectors[second].T - toned[first] @ toned[second].T
-        return np.asarray(dots * stretch[first, None] * stretch[second])
-
-    probes, rank = sample[:PROBES], min(CLOSE_RANK, len(sample) - 1) + 1  # an item is its own nearest
-    best = np.empty((len(probes), 0), np.float32)
-    for start in range(0, len(vectors), BLOCK):
-        best = np.sort(np.hstack((best, cosines(probes, slice(start, start + BLOCK)))))[:, -rank:]
-    unrelated = float(cosines(probes, sample).mean())
+    sample = vectors[rng.permutation(np.flatnonzero(alive))[:SAMPLE]]
+    between_random_items = 2 * float(sample.var(axis=0, ddof=1, dtype=np.float64).sum())
+    vector_weight = (1 - HIDDEN_SHARE) / max(between_random_items, 1e-4)  # all vectors may be the same
+    to_neighbour = _squared_distance_to_neighbour(sample[:PROBES], vectors)
+    hidden = rng.standard_normal((len(vectors), HIDDEN_TRAITS), np.float32)
 
     merit, luck = rng.standard_normal((2, len(vectors)))
     fame = np.exp(FAME_SPREAD * (FAME_FROM_QUALITY * merit + np.sqrt(1 - FAME_FROM_QUALITY**2) * luck))
     fame = np.cumsum(fame * alive)
-    tone = np.where(groups < tones, groups / max(1, tones - 1), NO_TONE)
-    close = max(float(best[:, 0].mean()), unrelated + 0.05)
-    looks = Looks(vectors, toned, stretch, tone, QUALITY_SPREAD * merit, fame / fame[-1], unrelated, close)
+    tones = catalog.tones.unlabelled
+    looks = Looks(
+        vectors=vectors,
+        vector_weight=vector_weight,
+        hidden=hidden * np.float32(np.sqrt(HIDDEN_SHARE / (2 * HIDDEN_TRAITS))),
+        tone=np.where(groups < tones, groups / max(1, tones - 1), NO_TONE),
+        quality=QUALITY_SPREAD * merit,
+        fame=fame / fame[-1],
+        close=float(np.sqrt(vector_weight * to_neighbour + HIDDEN_SHARE)),
+    )
     return Shelf(catalog, catalog.ids.texts(np.arange(len(vectors))), looks)
 
 
-def _tone_axes(vectors: NDArray[np.float32], groups: NDArray[np.int8], tones: int) -> NDArray[np.float32]:
-    """Tone has a preference of its own, so it is kept out of style, where it would count twice."""
-    means = np.array([vectors[groups == tone].mean(axis=0) for tone in range(tones) if tone in groups])
-    if len(means) < 2:
-        return np.zeros((vectors.shape[1], 0), np.float32)
-    return np.asarray(orth((means[1:] - means[0]).T)[:, : vectors.shape[1] // 2], np.float32)
+def _squared_distance_to_neighbour(probes: NDArray[np.float32], vectors: NDArray[np.float32]) -> float:
+    """The mean over the probes, to the neighbour at CLOSE_RANK. Vectors have length 1."""
+    kept = CLOSE_RANK + 1  # an item is its own nearest
+    cosines = np.empty((len(probes), 0), np.float32)
+    for start in range(0, len(vectors), BLOCK):
+        cosines = np.sort(np.hstack((cosines, probes @ vectors[start : start + BLOCK].T)))[:, -kept:]
+    return max(0.0, 2 * (1 - float(cosines[:, 0].mean())))

@@ -6,6 +6,7 @@ from tempfile import TemporaryDirectory
 
 from experiments.analysis import analyze
 from experiments.output import check_folder
+from experiments.reading.summary import TOP
 from loadtest.shoppers.local import LocalShop
 from loadtest.shoppers.remote import RemoteShop
 from loadtest.shoppers.results import log_frames, matched_saves, users_table
@@ -44,8 +45,8 @@ def simulate(data: Path, out: Path, settings: Settings, plan: Plan, url: str | N
         log, users = draft / "log.parquet", draft / "users.parquet"
         write_table(log, log_frames(trial))
         write_table(users, [users_table(trial)])
-        tones = trial.crowd.shelf.catalog.tones.names
-        report = analyze(log, draft, users, control, weights, simulated=True, tones=tones)
+        tones, first_screen = trial.crowd.shelf.catalog.tones.names, min(trial.first_screen, TOP)
+        report = analyze(log, draft, users, control, weights, tones=tones, first_screen=first_screen)
         for file in draft.iterdir():
             file.replace(out / file.name)
     matched = [

@@ -40,6 +40,7 @@ class Plan:
     seed: int = 0
     experiment: Experiment = field(default_factory=lambda: THREE_ARMS)
     matched: bool = True
+    tone_matters: float = 0.0  # from fashion to foundation, which is 1
 
     def __post_init__(self) -> None:
         for flag, value, most in (("--users", self.users, MAX_USERS), ("--days", self.days, MAX_DAYS)):
@@ -72,6 +73,7 @@ class Trial:
     plan: Plan
     crowd: Crowd
     arms: list[int | None]  # each shopper's, as an index into the variants
+    first_screen: int
     waves: dict[str, list[Wave]] = field(default_factory=dict)  # by period
     trainings: int = 0
     models: int = 0
@@ -92,8 +94,8 @@ def run_trial(plan: Plan, shop: LocalShop | RemoteShop) -> Trial:
     arms = [arm_of(plan.experiment, user_id) for user_id in user_ids]
     everyone = np.arange(plan.users)
     persons = _matched(arms) if plan.matched else everyone
-    people = draw_people(shelf, int(persons.max()) + 1, plan.periods["after"].stop, rng)
-    trial = Trial(plan, Crowd(shelf, people, user_ids, persons), arms)
+    people = draw_people(shelf, int(persons.max()) + 1, plan.periods["after"].stop, plan.tone_matters, rng)
+    trial = Trial(plan, Crowd(shelf, people, user_ids, persons), arms, shop.first_screen(plan.dawn))
     lists_by_day: dict[int, int] = {}
     all_days = sum(map(len, plan.periods.values()))
     with tqdm(desc="Simulating", total=all_days, unit=" days", disable=None) as bar:

@@ -38,10 +38,10 @@ def admit_simulated(worker: Worker, header: bytes) -> None:
 
 
 @router.get("/simulation")
-async def state(worker: CurrentWorker) -> dict[str, bool]:
-    """Whether any list has been served yet."""
+async def state(worker: CurrentWorker) -> dict[str, bool | int]:
+    """Whether any list has been served yet, and the first screen in this service's settings."""
     shown, _ = worker.counts.exposure.impressions()
-    return {"used": len(shown) > 0}
+    return {"used": len(shown) > 0, "first_screen": worker.engine.policies.standard.first_screen}
 
 
 @router.get("/simulation/catalog", response_class=Response)

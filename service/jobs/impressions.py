@@ -12,6 +12,7 @@ import polars as pl
 from retrieval.errors import InputError
 from retrieval.writing import write_table
 from service.jobs.feedback import FLAGS, Feedback, Joined
+from service.simulation_mark import is_simulated
 from service.stores.base import Store
 from service.stores.records import Event, ListRecord
 
@@ -66,11 +67,12 @@ def write_log(
     feedback = Feedback(store)
     none = np.zeros(0, np.int64)  # an empty log still gets its columns
     nothing = Joined([], none, none, np.zeros((0, len(FLAGS)), np.int8), np.zeros(0), [])
-    frames = (_rows(joined, timeline) for joined in chain([nothing], feedback.joined()))
+    mark = {"simulated": pl.lit(1, pl.Int8)} if is_simulated(store) else {}
+    frames = (_rows(joined, timeline).with_columns(**mark) for joined in chain([nothing], feedback.joined()))
     rows = write_table(out, frames, spreadsheet_safe)
     beside = out.with_suffix(".unmatched" + out.suffix)
     if unmatched := feedback.unmatched():
-        write_table(beside, [_events(unmatched)], spreadsheet_safe)
+        write_table(beside, [_events(unmatched).with_columns(**mark)], spreadsheet_safe)
     else:
         beside.unlink(missing_ok=True)
     return Written(rows, len(unmatched), beside)

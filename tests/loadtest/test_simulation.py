@@ -22,6 +22,7 @@ from service.opening import opened
 from service.private_copy import private_copy
 from service.queries import Query
 from service.settings import Experiment, Settings, Variant
+from service.simulation_mark import mark_simulated
 from service.stores.base import open_store
 from service.stores.journals import publish_model
 from service.stores.records import Event
@@ -48,7 +49,13 @@ def finished(built_synthetic, tmp_path_factory):
     stored = tmp_path_factory.mktemp("trial") / "log.parquet"
     with local_shop(built_synthetic / "data") as shop:
         trial = run_trial(PLAN, shop)
-        write_log(shop.ledger, stored, "simulation")
+    with closing(open_store(stored.parent, Settings())) as store:
+        mark_simulated(store)
+        for lists in shop.ledger.lists():
+            store.add_lists(lists)
+        for events in shop.ledger.events():
+            store.add_events(events)
+        write_log(store, stored, "simulation")
     return trial, pl.read_parquet(stored), shop.engine
 
 
@@ -172,6 +179,7 @@ def test_the_command_writes_its_files_and_leaves_the_data_alone(finished, data, 
     arms = report["arms"]
     assert report["simulated"] and report["srm"]["ok"] and "matched shoppers" in done.stdout
     assert arms["inclusive"]["div_at_k"] >= 3 * arms["control"]["div_at_k"]
+    assert f"{arms['inclusive']['div_at_first_screen']:.1%} of lists held every tone on their" in done.stdout
     assert arms["discovery"]["gini"] < arms["control"]["gini"]
 
 
