@@ -20,13 +20,16 @@ from retrieval.reading.formats import format_of
 FORMULA_START = r"^(\s*[=+\-@]|[\t\r])"
 
 
-def write_table(path: Path, frames: Iterable[pl.DataFrame], spreadsheet_safe: bool = False) -> int:
+def write_table(
+    path: Path, frames: Iterable[pl.DataFrame], spreadsheet_safe: bool = False, *, private: bool = False
+) -> int:
     """Write frames with the same columns in the format of the extension, and count the rows.
 
     With `spreadsheet_safe`, delimited text that a spreadsheet would run gets a leading apostrophe.
+    A `private` file, such as one with user ids, is readable by its owner alone.
     """
     kind = format_of(path)
-    with replacing(path) as file:
+    with replacing(path, private=private) as file:
         rest = iter(frames)
         first = next(rest, pl.DataFrame())
         if kind == "parquet":
@@ -51,14 +54,15 @@ def with_progress(frames: Iterable[pl.DataFrame], doing: str, rows: int | None) 
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
+def replacing(path: Path, *, private: bool = False) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` once it is complete."""
     if path.is_dir():
         raise InputError(f"{path} is a folder; name a file to write")
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
+    mode = 0o600 if private else 0o666
     try:
-        with partial.open("xb") as file:
+        with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
