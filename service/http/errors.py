@@ -28,7 +28,13 @@ class Refusal(Exception):
         self.status, self.detail = status, detail
 
 
-EXPECTED = (Refusal, InputError, Unavailable, ValidationError)
+class InvalidBody(Exception):
+    def __init__(self, problems: list[Problem]) -> None:
+        self.problems = problems
+
+
+MAX_ECHOED = 256  # characters of a field's name
+EXPECTED = (Refusal, InvalidBody, InputError, Unavailable, ValidationError)
 _AS_JSON = {"application/json": {"schema": {"$ref": "#/components/schemas/Error"}}}  # on HTML routes too
 ERRORS: dict[int | str, dict[str, Any]] = {
     status: {"model": Error, "description": meaning, "content": _AS_JSON}
@@ -55,15 +61,22 @@ def answer_to(error: Exception) -> tuple[int, Error]:
     if isinstance(error, Unavailable):
         return 503, {"detail": "the store cannot do this now; nothing is lost by sending it again"}
     if isinstance(error, ValidationError):
-        found = error.errors(include_url=False, include_context=False, include_input=False)[:20]
-        return 422, {"detail": list(map(_problem, found))}
+        return 422, {"detail": problems_of(error)}
+    if isinstance(error, InvalidBody):
+        return 422, {"detail": error.problems}
     if isinstance(error, InputError):
         return 422, {"detail": [{"loc": ["body"], "msg": str(error), "type": "value_error"}]}
     return 500, {"detail": "the service failed; its log has the cause"}
+
+
+def problems_of(error: ValidationError) -> list[Problem]:
+    found = error.errors(include_url=False, include_context=False, include_input=False)
+    return list(map(_problem, found[:20]))
 
 
 def _problem(found: ErrorDetails) -> Problem:
     message = found["msg"]
     if found["type"] == "extra_forbidden" and found["loc"][-2:-1] == ("operators",):
         message = f"No such operator; use {', '.join(Operators.__annotations__)}"
-    return {"loc": ["body", *found["loc"]], "msg": message, "type": found["type"]}
+    place = [step[:MAX_ECHOED] if isinstance(step, str) else step for step in found["loc"]]
+    return {"loc": ["body", *place], "msg": message, "type": found["type"]}

@@ -14,11 +14,12 @@ import structlog
 from fastapi import APIRouter
 from fastapi.routing import APIRoute
 from pydantic import BaseModel
+from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from service.http.access import PROBES, Access
+from service.http.bodies import BodyParser
 from service.http.errors import EXPECTED, Overloaded, Refusal, answer_to
-from service.http.list_answer import RelatedItems
 from service.http.metrics import ROUTES, route_of
 from service.http.simulation import SIMULATED_TIME, admit_simulated
 from service.http.worker import Worker
@@ -27,15 +28,12 @@ LISTS = "/related-items"
 MAX_QUERY_BYTES = 1 << 20
 _JSON = (b"content-type", b"application/json")
 _EXTRA_HEADERS = {401: [(b"www-authenticate", b"Bearer")], 503: [(b"retry-after", b"1")]}
-_LISTS_ROUTE = route_of(LISTS)
 _encode = msgspec.json.Encoder().encode
 log = structlog.get_logger()
 
-Headers = dict[bytes, bytes]
-
 
 class _Handler(NamedTuple):
-    parse: Callable[[bytearray | bytes], Any]
+    parser: BodyParser
     endpoint: Callable[[Any, Worker], Awaitable[Any]]
     limit: int  # on the body, in bytes
 
@@ -51,7 +49,7 @@ class Gate:
             body = next(iter(get_type_hints(route.endpoint).values()))
             if isinstance(body, type) and issubclass(body, BaseModel):
                 size = min(limit, MAX_QUERY_BYTES) if route.path == LISTS else limit
-                handler = _Handler(body.__pydantic_validator__.validate_json, route.endpoint, size)
+                handler = _Handler(BodyParser(body), route.endpoint, size)
                 self._handlers |= {(method, route.path): handler for method in route.methods or ()}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -62,45 +60,25 @@ class Gate:
         try:
             if self._waited(started) > self._max_wait and path not in PROBES:
                 raise Overloaded
-            self._admit(method, path, headers := dict(scope["headers"]))
+            self._access.check(method, path, headers := dict(scope["headers"]))
+            if SIMULATED_TIME in headers:
+                admit_simulated(self.worker, headers[SIMULATED_TIME])
             if handler := self._handlers.get((method, path)):
                 _require_body(headers, handler.limit)
-                body = handler.parse(await _read_body(receive, handler.limit))
+                body = await handler.parser.parse(await _read_body(receive, handler.limit))
                 status, content = 200, _encode(await handler.endpoint(body, self.worker))
             else:
                 status = await self._pass_on(scope, receive, send)
+        except ClientDisconnect:
+            return None
         except Exception as error:
             status, content = self._failure(error)
         if content is not None:
-            await send(
-                {"type": "http.response.start", "status": status, "headers": headers_of(status, content)}
-            )
+            head = [_JSON, (b"content-length", b"%d" % len(content)), *_EXTRA_HEADERS.get(status, ())]
+            await send({"type": "http.response.start", "status": status, "headers": head})
             await send({"type": "http.response.body", "body": content})
         self._answered(method, route_of(path), status, started)
         return None
-
-    def take_list_request(self, headers: Headers, body: bytes, send: Callable[[int, bytes], None]) -> None:
-        """The same for a list request that has come whole, with no task of its own."""
-        started, handler = perf_counter(), self._handlers["POST", LISTS]
-
-        def reply(outcome: RelatedItems | Exception) -> None:
-            status, content = (
-                self._failure(outcome) if isinstance(outcome, Exception) else (200, _encode(outcome))
-            )
-            send(status, content)
-            self._answered("POST", _LISTS_ROUTE, status, started)
-
-        try:
-            self._admit("POST", LISTS, headers)
-            _require_body(headers, handler.limit)
-            self.worker.lists.submit(handler.parse(body), reply)
-        except Exception as error:
-            reply(error)
-
-    def _admit(self, method: str, path: str, headers: Headers) -> None:
-        self._access.check(method, path, headers)
-        if SIMULATED_TIME in headers:
-            admit_simulated(self.worker, headers[SIMULATED_TIME])
 
     def _failure(self, error: Exception) -> tuple[int, bytes]:
         if isinstance(error, Overloaded):
@@ -137,15 +115,12 @@ class Gate:
         return status
 
 
-def headers_of(status: int, content: bytes) -> list[tuple[bytes, bytes]]:
-    return [_JSON, (b"content-length", b"%d" % len(content)), *_EXTRA_HEADERS.get(status, ())]
-
-
-def _require_body(headers: Headers, limit: int) -> None:
+def _require_body(headers: dict[bytes, bytes], limit: int) -> None:
     # A page on another site cannot send this type without asking first, and it is never told yes.
     if headers.get(b"content-type", b"").partition(b";")[0].strip().lower() != b"application/json":
         raise Refusal(415, "send the body with `Content-Type: application/json`")
-    _require_size(int(headers.get(b"content-length", 0)), limit)
+    # The parser has refused a length past 64 bits, but not thousands of leading zeros, which `int` would.
+    _require_size(int(headers.get(b"content-length", b"").lstrip(b"0") or 0), limit)
 
 
 def _require_size(size: int, limit: int) -> None:
@@ -157,7 +132,11 @@ async def _read_body(receive: Receive, limit: int) -> bytearray:
     body = bytearray()
     while True:
         message = await receive()
-        body += message.get("body", b"")
+        if (
+            message["type"] == "http.disconnect"
+        ):  # what came so far may be valid JSON, but it is not the request
+            raise ClientDisconnect
+        body += message["body"]
         _require_size(len(body), limit)
         if not message.get("more_body"):
             return body

@@ -24,13 +24,10 @@ LULL_SECONDS = 0.005
 SECONDS_AROUND_THE_ENGINE = 0.0002  # HTTP and logging, with room for the refusals made meanwhile
 
 
-Reply = Callable[[RelatedItems | Exception], None]
-
-
 @dataclass(slots=True)
 class _Request:
     query: Query
-    reply: Reply
+    answer: asyncio.Future[RelatedItems]
     user: UserState | None = NOBODY  # None if the store could not say
     deadline: float = 0.0
 
@@ -64,20 +61,15 @@ class ListQueue:
         wait = self._unanswered * (self._seconds_each + SECONDS_AROUND_THE_ENGINE)
         return self._unanswered >= FEWEST_ADMITTED and wait > self._max_wait
 
-    def submit(self, query: Query, reply: Reply) -> None:
+    def answer(self, query: Query) -> asyncio.Future[RelatedItems]:
         if self.full:
             raise Overloaded
+        loop = asyncio.get_running_loop()
         if not self._arrivals:
-            asyncio.get_running_loop().call_soon(self._take_arrivals)
-        self._arrivals.append(_Request(query, reply))
+            loop.call_soon(self._take_arrivals)
+        self._arrivals.append(request := _Request(query, loop.create_future()))
         self._unanswered += 1
-
-    async def answer(self, query: Query) -> RelatedItems:
-        outcomes = asyncio.Queue[RelatedItems | Exception]()
-        self.submit(query, outcomes.put_nowait)
-        if isinstance(outcome := await outcomes.get(), Exception):
-            raise outcome
-        return outcome
+        return request.answer
 
     async def lull(self) -> None:
         """Waits briefly for the last answer in hand to go out. Work that starts then holds up the fewest."""
@@ -148,22 +140,26 @@ class ListQueue:
         return slates
 
     def _finish(self, batch: list[_Request], outcomes: Sequence[Slate | Exception], engine: Engine) -> None:
-        """Answers go out before they are recorded."""
         self._unanswered -= len(batch)
         failing, served = self._access.down or self._recorder.failing, []
         for request, slate in zip(batch, outcomes, strict=True):
+            if request.answer.cancelled():  # at shutdown
+                continue
             if isinstance(slate, Exception):
-                request.reply(slate)
+                request.answer.set_exception(slate)
                 continue
             degraded = failing or slate.candidates.degraded or request.user is None
             try:
-                answer = described(slate, degraded)
+                request.answer.set_result(described(slate, degraded))
             except Exception as error:  # the rest of the batch is still answered
-                request.reply(error)
+                request.answer.set_exception(error)
                 continue
-            request.reply(answer)
             if not request.query.preview:
                 served.append((slate, degraded))
+        # Scheduled behind the tasks that were just woken, so that the answers go out first.
+        asyncio.get_running_loop().call_soon(self._record, served, engine)
+
+    def _record(self, served: list[tuple[Slate, bool]], engine: Engine) -> None:
         for slate, degraded in served:
             self._recorder.note(slate, engine.running, degraded)
         if not self._unanswered:

@@ -1,4 +1,4 @@
-"""POST /related-items and POST /rerank. Most list requests reach the same queue sooner, from protocol.py."""
+"""POST /related-items and POST /rerank."""
 
 from typing import TypedDict
 

@@ -1,11 +1,9 @@
-"""Prometheus metrics. Each worker adds to an array in a shared folder, and a scrape sums them all.
+"""Prometheus metrics. Each worker adds to its own row of a shared table, and a scrape sums them all.
 
 prometheus-client's own multiprocess mode costs microseconds for each observation, and a list makes a dozen.
 """
 
-import os
 from collections.abc import Iterator
-from pathlib import Path
 from typing import get_args
 
 import numpy as np
@@ -16,6 +14,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from ranking.metrics import gini, shares
 from service.engine import Engine
 from service.exposure import SAVES
+from service.http.shared_rows import SharedRows
 from service.queries import PolicyName
 from service.slate import Slate
 
@@ -52,12 +51,8 @@ def route_of(path: str) -> int:
 
 
 class Metrics:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        # A new file appears whole, so that a scrape never reads half of one.
-        draft = folder / f"{os.getpid()}-{os.urandom(4).hex()}.new"
-        own = np.asarray(np.memmap(draft, LAYOUT, "w+", shape=1))
-        draft.rename(draft.with_suffix(".counts"))
+    def __init__(self, rows: SharedRows) -> None:
+        self._rows, own = rows, rows.add(LAYOUT)
         self._stages, self._routes, self._statuses, self._lists, self._counters = (
             own[name][0] for name in LAYOUT.names or ()
         )
@@ -72,18 +67,13 @@ class Metrics:
     def count(self, name: str, amount: int = 1) -> None:
         self._counters[_COUNTER_NUMBERS[name]] += amount
 
-    def shed(self) -> None:
-        """A list request that was refused before it reached the gate."""
-        self._statuses[0, 503] += 1
-        self.count("requests_shed")
-
     def compile(self, slate: Slate) -> None:
         """Runs the counting code once, on copies."""
         _list(self._stages.copy(), self._lists.copy(), 0, slate.groups, 1, False, slate.seconds)
         _answer(self._routes.copy(), self._statuses.copy(), 0, 200, 0.0)
 
     def totals(self) -> dict[str, Table]:
-        workers = np.concatenate([np.fromfile(path, LAYOUT) for path in self._folder.glob("*.counts")])
+        workers = self._rows.read(LAYOUT)
         return {name: workers[name].sum(axis=0) for name in LAYOUT.names or ()}
 
     def families(self, engine: Engine, store_up: bool) -> Iterator[Metric]:

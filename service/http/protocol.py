@@ -1,144 +1,169 @@
-"""uvicorn's HTTP protocol, with a short way to the gate for lists. ASGI alone would cost a third of their time."""
+"""What uvicorn's httptools protocol lacks: limits on heads, time and connections, and bodies after an upgrade offer.
+
+uvicorn still parses, checks and answers every request. docs/limits.md states the limits for users.
+"""
 
 import asyncio
 import socket
+from collections.abc import Callable, Sized
 from contextlib import suppress
 from functools import partial
 from typing import Any, ClassVar, cast
 
-import msgspec
-from httptools import HttpParserError, HttpParserUpgrade
-from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
+from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
+from uvicorn.protocols.http.flow_control import FlowControl
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from service.http.errors import Overloaded, answer_to
-from service.http.gate import Gate, headers_of
-from service.http.list_head import ListHead, list_head
+MAX_HEAD_BYTES = 32 * 1024
+READ_SECONDS = 10
+MIN_BODY_BYTES = 64 * 1024  # a body that grows by this much in READ_SECONDS is given that long again
+ACCEPTED_AT_ONCE = 64
 
-ACCEPTED_AT_ONCE = 16
-_CLOSE = [(b"connection", b"close")]
-
-
-def _response(status: int, content: bytes, more_headers: list[tuple[bytes, bytes]]) -> bytes:
-    head = b"\r\n".join(map(b": ".join, headers_of(status, content) + more_headers))
-    return b"%b%b\r\n\r\n%b" % (STATUS_LINE[status], head, content)
-
-
-_BUSY = _response(503, msgspec.json.encode(answer_to(Overloaded())[1]), [])
+_TOO_LARGE = b'{"detail":"the request line and headers are larger than %d bytes"}' % MAX_HEAD_BYTES
+_HEAD_REFUSAL = (
+    b"HTTP/1.1 431 Request Header Fields Too Large\r\ncontent-type: application/json\r\n"
+    b"content-length: %d\r\nconnection: close\r\n\r\n%b" % (len(_TOO_LARGE), _TOO_LARGE)
+)
 
 
-class _Exchange:
-    """A list request in flight, with what uvicorn reads and sets on one of its own to drain and to pipeline."""
+class _PipelineFlow(FlowControl):
+    """Reads nothing while pipelined requests wait. uvicorn would queue thousands more for each that it answers."""
 
-    response_started = response_complete = disconnected = False
-    message_event = asyncio.Event()  # nobody waits for it
-    body = b""
+    def __init__(self, transport: asyncio.Transport, pipeline: Sized) -> None:
+        super().__init__(transport)
+        self._pipeline = pipeline
 
-    def __init__(self, protocol: ListProtocol, head: ListHead) -> None:
-        self._protocol, self.head, self.keep_alive = protocol, head, head.keep_alive
-
-    def send(self, status: int, content: bytes) -> None:
-        protocol, self.response_complete = self._protocol, True
-        if protocol.transport.is_closing():
-            return
-        headers = protocol.server_state.default_headers
-        protocol.transport.write(_response(status, content, headers if self.keep_alive else headers + _CLOSE))
-        if not self.keep_alive:
-            protocol.transport.close()
-        protocol.on_response_complete()
+    def resume_reading(self) -> None:
+        if self.read_paused and not self._pipeline:
+            super().resume_reading()
 
 
-class ListProtocol(HttpToolsProtocol):
-    gate: ClassVar[Gate]  # both are set by server.py
+class LimitedProtocol(HttpToolsProtocol):
+    # Set by server.py, as uvicorn takes a class and passes it no arguments of ours.
     listener: ClassVar[socket.socket]
-    _arriving: _Exchange | None = None  # its body is not all here
-    _mid_request = _upgrade_offered = _owes_refusal = False
+    should_accept_more: ClassVar[Callable[[], bool]]
+    max_connections: ClassVar[int]
+
+    # This worker's connections that have yet to finish a request, the one that has waited longest first.
+    _deadlines: ClassVar[dict[LimitedProtocol, asyncio.TimerHandle]] = {}
+    _accepting: ClassVar[set[asyncio.Task[Any]]] = set()
+
+    _mid_request = _upgrade_offered = _discarding = False
+    _head_bytes = 0  # also counts the trailers of a chunked body, which uvicorn keeps as headers
+    _body_bytes = 0  # since the deadline was set
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        """libuv accepts one connection a turn, so while turns are long, callers would wait unseen for seconds."""
         super().connection_made(transport)
-        worker = self.gate.worker
-        if worker.settings.workers == 1 or worker.lists.behind:  # otherwise the workers take turns
-            with suppress(OSError):  # no more are waiting
-                for _ in range(ACCEPTED_AT_ONCE):
-                    self._adopt(self.listener.accept()[0])
-
-    def _adopt(self, connection: socket.socket) -> None:
-        another = partial(ListProtocol, self.config, self.server_state, self.app_state)
-        task: asyncio.Task[Any] = self.loop.create_task(
-            self.loop.connect_accepted_socket(another, connection)
-        )
-        self.tasks.add(task)
-        task.add_done_callback(self.tasks.discard)
+        self.flow = _PipelineFlow(transport, self.pipeline)
+        self._set_deadline()
+        if len(self.connections) > self.max_connections:
+            next(iter(self._deadlines))._abort()  # this one, if no other is waiting
+        if LimitedProtocol.should_accept_more():
+            self._accept_waiting_callers()
 
     def connection_lost(self, exc: Exception | None) -> None:
-        """uvicorn leaves a timer, and a cycle of references that only a rare full collection would free."""
         super().connection_lost(exc)
-        self._unset_keepalive_if_required()
-        self.cycle = self._arriving = cast(Any, None)
+        self._clear_deadline()
+        self._unset_keepalive_if_required()  # after a reset, uvicorn's timer would keep this object alive
+        self.cycle = cast(Any, None)  # the two refer to each other
 
-    def data_received(self, data: bytes) -> None:
-        if self._owes_refusal:
-            self._refuse()
-        if not self._mid_request and self._idle() and (head := list_head(data)):
-            if self.gate.worker.lists.full and head.keep_alive and len(data) == head.size + head.body_size:
-                # Unread, or refusals would crowd out the answers.
-                # Not now, or callers who retry at once could keep this turn going.
-                self._owes_refusal = True
-                self.loop.call_soon(self._refuse)
+    def _accept_waiting_callers(self) -> None:
+        """libuv accepts one connection in each turn of the loop, so under load callers would wait for seconds."""
+        protocol = partial(LimitedProtocol, self.config, self.server_state, self.app_state)
+        with suppress(OSError):  # no more are waiting
+            while len(self._accepting) < ACCEPTED_AT_ONCE:
+                connection, _ = self.listener.accept()
+                task = self.loop.create_task(self.loop.connect_accepted_socket(protocol, connection))
+                self._accepting.add(task)
+                task.add_done_callback(self._accepting.discard)
+
+    def data_received(self, data: bytes) -> None:  # type: ignore[override]
+        """Feeds the parser in parts, so that it never holds more than the limit of an unfinished head."""
+        self._unset_keepalive_if_required()
+        self._mid_request = True
+        while data and not self._discarding:
+            room = MAX_HEAD_BYTES - self._head_bytes
+            part, data = data[:room], data[room:]
+            self._head_bytes += len(part)
+            try:
+                self.parser.feed_data(part)
+            except HttpParserUpgrade as stop:
+                data = self._decline_upgrade() + part[stop.args[0] :] + data
+            except HttpParserError:
+                self.send_400_response("Invalid HTTP request received.")
                 return
-            self.cycle = self._arriving = cast(Any, _Exchange(self, head))
-            data = data[head.size :]
-        self._unset_keepalive_if_required()
-        if self._arriving:
-            data = self._take_body(self._arriving, data)
-        while data:
-            data = self._parse(data)
+            if self._head_bytes >= MAX_HEAD_BYTES:
+                self._refuse_head()
+        if self._mid_request and self not in self._deadlines:
+            self._set_deadline()
 
-    def _take_body(self, exchange: _Exchange, data: bytes) -> bytes:
-        """Returns what comes after it."""
-        missing = exchange.head.body_size - len(exchange.body)
-        exchange.body += data[:missing]
-        if len(data) >= missing:
-            self._arriving = None
-            self.gate.take_list_request(exchange.head.headers, exchange.body, exchange.send)
-        return data[missing:]
+    def _decline_upgrade(self) -> bytes:
+        """Returns the head without its offer, to be parsed again.
 
-    def _refuse(self) -> None:
-        if self._owes_refusal and not self.transport.is_closing():
-            self.transport.write(_BUSY)
-            self.gate.worker.metrics.shed()
-        self._owes_refusal = False
-
-    def _parse(self, data: bytes) -> bytes:
-        """Returns what has to be parsed again.
-
-        Java's client and `curl --http2` offer an upgrade to HTTP/2. The parser then skips the body, so the request
-        is put to it once more without the offer.
+        Java's client and `curl --http2` offer an upgrade to HTTP/2, and the parser then skips their body.
         """
-        try:
-            self.parser.feed_data(data)
-        except HttpParserUpgrade as stop:
-            if self._upgrade_offered:
-                kept = (b"%b: %b\r\n" % header for header in self.headers if header[0] != b"upgrade")
-                head = b"%b %b HTTP/1.1\r\n%b\r\n" % (self.parser.get_method(), self.url, b"".join(kept))
-                return head + data[stop.args[0] :]
-        except HttpParserError:
-            self.send_400_response("Invalid HTTP request received.")
-        return b""
+        if not self._upgrade_offered:  # CONNECT, after whose answer uvicorn closes the connection
+            self._discarding = True
+            return b""
+        method, version = self.parser.get_method(), self.parser.get_http_version().encode()
+        headers = b"".join(b"%b:%b\r\n" % header for header in self.headers if header[0] != b"upgrade")
+        self.parser = HttpRequestParser(self)  # after `Connection: close`, the old one ignores all input
+        self.parser.set_dangerous_leniencies(lenient_data_after_close=True)  # as uvicorn does
+        return b"%b %b HTTP/%b\r\n%b\r\n" % (method, self.url, version, headers)
 
-    def _idle(self) -> bool:
-        return (self.cycle is None or self.cycle.response_complete) and not self.flow.write_paused
+    def _refuse_head(self) -> None:
+        self._discarding = True
+        if self.cycle and not self.cycle.response_complete:  # a refusal would be taken for that answer
+            self._abort()
+        else:  # closing while the caller still sends would reset the connection, and lose the refusal
+            self.transport.write(_HEAD_REFUSAL)
+            self.transport.write_eof()
 
     def on_message_begin(self) -> None:
         self._mid_request = True
         super().on_message_begin()
 
     def on_headers_complete(self) -> None:
+        self._head_bytes = 0
         self._upgrade_offered = self.parser.should_upgrade() and b"upgrade" in dict(self.headers)
         if not self._upgrade_offered:
             super().on_headers_complete()
 
+    def on_body(self, body: bytes) -> None:
+        self._head_bytes = 0
+        if not self.cycle.response_complete:  # the rest of a refused body earns no more time
+            self._body_bytes += len(body)
+        super().on_body(body)
+
     def on_message_complete(self) -> None:
-        self._mid_request = False
-        if not self._upgrade_offered:
-            super().on_message_complete()
+        if self._upgrade_offered:
+            return
+        self._mid_request, self._head_bytes = False, 0
+        self._clear_deadline()
+        if self.cycle.response_complete:  # refused before its body came; uvicorn has dropped its idle timer
+            self.timeout_keep_alive_task = self.loop.call_later(
+                self.timeout_keep_alive, self.timeout_keep_alive_handler
+            )
+        super().on_message_complete()
+
+    def _set_deadline(self) -> None:
+        self._body_bytes = 0
+        self._deadlines[self] = self.loop.call_later(READ_SECONDS, self._at_deadline)
+
+    def _clear_deadline(self) -> None:
+        if deadline := self._deadlines.pop(self, None):
+            deadline.cancel()
+
+    def _at_deadline(self) -> None:
+        owes_answer = self.pipeline or (
+            self.cycle and not (self.cycle.more_body or self.cycle.response_complete)
+        )
+        if owes_answer or self._body_bytes >= MIN_BODY_BYTES:
+            self._clear_deadline()
+            self._set_deadline()
+        else:
+            self._abort()
+
+    def _abort(self) -> None:
+        self._clear_deadline()
+        self.transport.abort()

@@ -3,20 +3,19 @@
 import gc
 import multiprocessing
 import os
+import resource
 import signal
 import socket
 import sys
-import tempfile
 import threading
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import structlog
 import uvicorn
 from uvicorn.config import STARTUP_FAILURE
-from uvicorn.supervisors import Multiprocess
 
 from retrieval.data_folder import DataFolder
 from retrieval.errors import InputError
@@ -24,21 +23,26 @@ from service.http.access import require_keys_off_loopback
 from service.http.app import create_app
 from service.http.gate import Gate
 from service.http.memory import share_one_heap
-from service.http.protocol import ListProtocol
+from service.http.protocol import LimitedProtocol
+from service.http.shared_rows import SharedRows
+from service.http.supervisor import Supervisor
 from service.http.worker import Worker
 from service.logs import log_as_json
 from service.opening import opened, use_one_thread
 from service.settings import Settings
-from service.stores.base import choosing_store
 
 DRAIN_SECONDS = 20
+IDLE_SECONDS = 75
+STALL_SECONDS = 60  # a starting worker cannot answer its supervisor until it has imported its libraries
+MAX_CONNECTIONS = 10_000  # for each worker
+RESERVED_FILES = 256  # for the store, snapshots and connections that are being accepted
 
 
 @dataclass
 class _AppFactory:
     data: Path
     settings: Settings
-    metrics_folder: Path
+    metric_rows: SharedRows
     simulation: bool
     listener: socket.socket
 
@@ -48,18 +52,34 @@ class _AppFactory:
         share_one_heap()
         parent = multiprocessing.parent_process()
         try:
-            app = create_app(Worker(self.data, self.settings, self.metrics_folder, self.simulation))
+            worker = Worker(self.data, self.settings, self.metric_rows, self.simulation)
+            app = create_app(worker)
         except Exception as error:  # any other exit would have the supervisor start it again, for ever
             if parent is None:
                 raise
             structlog.get_logger().error("worker_not_started", cause=f"{type(error).__name__}: {error}")
             sys.exit(STARTUP_FAILURE)
-        ListProtocol.gate, ListProtocol.listener = app, self.listener
+        LimitedProtocol.listener, LimitedProtocol.max_connections = self.listener, _connection_limit()
+        # Several workers that keep up accept one at a time, which spreads the connections among them.
+        LimitedProtocol.should_accept_more = lambda: self.settings.workers == 1 or worker.lists.behind
         if parent:
             threading.Thread(target=_stop_after, args=(parent,), daemon=True).start()
         sys.setswitchinterval(0.001)  # store threads get the interpreter lock back sooner from a busy loop
         gc.freeze()  # a full collection would otherwise walk all the libraries' objects, with requests waiting
         return app
+
+
+def _connection_limit() -> int:
+    """Raises the limit on open files, often 1,024, and keeps connections from taking the last of them."""
+    wanted = MAX_CONNECTIONS + RESERVED_FILES
+    soft, hard = (
+        wanted if n == resource.RLIM_INFINITY else n for n in resource.getrlimit(resource.RLIMIT_NOFILE)
+    )
+    if soft < wanted:
+        with suppress(ValueError):  # macOS has a further limit of its own
+            resource.setrlimit(resource.RLIMIT_NOFILE, (min(wanted, hard), hard))
+            soft = min(wanted, hard)
+    return min(MAX_CONNECTIONS, max(soft - RESERVED_FILES, soft // 2))
 
 
 def _stop_after(parent: multiprocessing.process.BaseProcess) -> None:
@@ -74,26 +94,26 @@ def serve(data: Path, settings: Settings, announce: Callable[[str], None], simul
     log_as_json()
     writable = settings.retrieval == "faiss" and os.access(data, os.W_OK)
     held = DataFolder(data).in_use() if writable else nullcontext()
-    with held, _bind(settings) as listener, tempfile.TemporaryDirectory(prefix="evenrank-") as metrics_folder:
-        factory = _AppFactory(data.absolute(), settings, Path(metrics_folder), simulation, listener)
+    with held, _bind(settings) as listener, closing(SharedRows.create()) as metric_rows:
+        factory = _AppFactory(data.absolute(), settings, metric_rows, simulation, listener)
         app: Gate | _AppFactory = factory
-        with choosing_store(data, in_redis=bool(settings.redis_url)):
-            if settings.workers == 1:
-                app = factory()
-            else:
-                with opened(data, settings):  # a mistake gets one message, not one from each worker
-                    pass
+        if settings.workers == 1:
+            app = factory()
+        else:
+            with opened(data, settings):  # a mistake gets one message, not one from each worker
+                pass
         config = uvicorn.Config(
-            app, factory=app is factory, workers=settings.workers, loop="uvloop", http=ListProtocol, ws="none",
-            lifespan="on", log_config=None, access_log=False, server_header=False, proxy_headers=False,
-            timeout_keep_alive=75, timeout_graceful_shutdown=DRAIN_SECONDS, timeout_worker_healthcheck=120,
+            app, factory=app is factory, workers=settings.workers, loop="uvloop", http=LimitedProtocol,
+            ws="none", lifespan="on", log_config=None, access_log=False, server_header=False,
+            proxy_headers=False, timeout_keep_alive=IDLE_SECONDS, timeout_graceful_shutdown=DRAIN_SECONDS,
+            timeout_worker_healthcheck=STALL_SECONDS,
         )  # fmt: skip
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
         listener.listen(config.backlog)  # a caller who comes at once waits for a worker, and is not refused
         listener.setblocking(False)
         announce(f"http://{host}:{listener.getsockname()[1]}")
         if settings.workers > 1:
-            supervisor = Multiprocess(config, sockets=[listener])
+            supervisor = Supervisor(config, sockets=[listener])
             supervisor.run()
             if any(process.exitcode == STARTUP_FAILURE for process in supervisor.processes):
                 raise InputError("a worker could not start; the line above has the cause")
@@ -108,6 +128,8 @@ def _bind(settings: Settings) -> socket.socket:
     listener = socket.socket(socket.AF_INET6 if ":" in settings.host else socket.AF_INET)
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or answers can stall for 40 ms
+    if hasattr(socket, "TCP_USER_TIMEOUT"):  # Linux then drops a caller that stops reading its answers
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, IDLE_SECONDS * 1000)
     try:
         listener.bind((settings.host, settings.port))
     except OSError as error:

@@ -1,4 +1,4 @@
-"""A list request gets the same answer however it travels."""
+"""A request gets the same answer however it travels."""
 
 import json
 import socket
@@ -6,6 +6,8 @@ import time
 from http.client import parse_headers
 
 import pytest
+
+from tests.running import call, program
 
 
 @pytest.fixture
@@ -42,7 +44,7 @@ def ids(wire):
 @pytest.mark.parametrize(
     "way", [{"extra": "Transfer-Encoding: chunked\r\n"}, {"padding": 100_000}], ids=["chunked", "large"]
 )
-def test_the_long_way_gives_the_same_answer(wire, way):
+def test_a_chunked_or_large_body_gives_the_same_answer(wire, way):
     for item_id in ("00042", "nothing"):
         seen = []
         for options in ({}, way):
@@ -99,6 +101,32 @@ def test_an_offer_of_http_2_is_passed_over(service, wire):
     assert [ids(wire) for _ in range(3)] == [service.ids(f"0000{number}") for number in (1, 2, 3)]
 
 
+@pytest.mark.parametrize(
+    "flags", [[], ["-H", "Connection: close"], ["-H", "Transfer-Encoding: chunked"]], ids=str
+)
+def test_curl_may_offer_http_2(service, flags):
+    curl = [program("curl"), "--silent", "--noproxy", "*", "--max-time", 20, "--http2", *flags]
+    printed = call(*curl, f"{service.url}/related-items", "--json", '{"item_id": "00001"}')
+    assert [item["id"] for item in json.loads(printed)["items"]] == service.ids("00001")
+
+
+def test_a_length_may_have_leading_zeros(service, wire):
+    send(wire, request("00001").replace(b"Length: ", b"Length: " + b"0" * 5_000))
+    assert ids(wire) == service.ids("00001")
+
+
+def test_a_body_that_is_cut_short_is_not_acted_on(service):
+    body = b'{"items": [{"id": "00007", "attributes": {"price": -1}}]}'
+    head = b"PATCH /items HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
+    with socket.create_connection(("127.0.0.1", service.port), 20) as one:
+        one.sendall(head + b"Content-Length: 999\r\n\r\n" + body)
+        assert service.ids("00001")  # by now, what was sent has been read
+        one.shutdown(socket.SHUT_WR)
+        assert one.recv(1) == b""
+    assert service.http.patch("/items", json={"items": [{"id": "00007", "attributes": {"x": 1}}]}).is_success
+    assert service.http.get("/items/00007").json()["attributes"]["price"] > 0
+
+
 def test_a_body_may_follow_its_head_in_pieces_with_the_next_request_behind_it(service, wire):
     whole = request("00001")
     for part in (whole[:-20], whole[-20:-3], whole[-3:] + request("00002")):
@@ -114,7 +142,11 @@ def test_a_body_may_follow_its_head_in_pieces_with_the_next_request_behind_it(se
         request("00001", "Content-Length: 3\r\n"),
         request("00001", "Content-Length: 3\r\nTransfer-Encoding: chunked\r\n"),
         request("00001", "No colon\r\n"),
+        request("00001", "Host: localhost\r\n"),
+        request("00001").replace(b"Host: localhost\r\n", b""),
+        request("00001").replace(b"Length: ", b"Length: " + b"9" * 5_000),
     ],
+    ids=lambda data: str(len(data)),
 )
 def test_what_is_not_http_is_refused(wire, data):
     send(wire, data)

@@ -1,0 +1,42 @@
+"""uvicorn's supervisor, made to notice a dead worker at once."""
+
+import socket
+import time
+
+import structlog
+from uvicorn.config import STARTUP_FAILURE, Config
+from uvicorn.supervisors.multiprocess import Multiprocess, Process
+
+PING_SECONDS = 0.25
+log = structlog.get_logger()
+
+
+class Supervisor(Multiprocess):
+    """uvicorn waits out its whole health check on a silent worker, and meanwhile sees no death and no signal."""
+
+    def __init__(self, config: Config, sockets: list[socket.socket]) -> None:
+        super().__init__(config, sockets)
+        self._silent_since: dict[Process, float] = {}
+
+    def keep_subprocess_alive(self) -> None:
+        for number, worker in enumerate(self.processes):
+            if self.should_exit.is_set():
+                return
+            if worker.exitcode is None and not self._has_stalled(worker):
+                continue
+            worker.kill()
+            worker.join()
+            self._silent_since.pop(worker, None)
+            if worker.exitcode == STARTUP_FAILURE:  # another would fail in the same way
+                self.should_exit.set()
+                return
+            log.error("worker_replaced", pid=worker.pid, exit_code=worker.exitcode)
+            self.processes[number] = Process(self.config, self.sockets)
+            self.processes[number].start()
+
+    def _has_stalled(self, worker: Process) -> bool:
+        if worker.ping(PING_SECONDS):
+            self._silent_since.pop(worker, None)
+            return False
+        now = time.monotonic()
+        return now - self._silent_since.setdefault(worker, now) > self.config.timeout_worker_healthcheck
