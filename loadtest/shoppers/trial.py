@@ -22,7 +22,10 @@ from service.staging import Stage
 START = datetime(2027, 2, 1, 12, tzinfo=UTC).timestamp()  # of the experiment, whenever it is simulated
 DAY = 86_400.0
 MAX_USERS, MAX_DAYS = 1_000_000, 365
-TRAINING_LISTS = 30_000  # each training reads back whole days until it has this many
+# Each training reads back whole days until it has this many lists, which bounds a long run's memory. It must be
+# several times the lists that `train` fits. Otherwise their item history is thinner than that of the model that
+# ranked them, position stands in for quality, and the weight of relevance changes sign at every training.
+TRAINING_LISTS = 400_000
 THREE_ARMS = Experiment(
     name="simulation",
     variants=[
@@ -107,9 +110,10 @@ def run_trial(plan: Plan, shop: LocalShop | RemoteShop) -> Trial:
             for day in days:
                 if lists_by_day and day % ceil(plan.days / 4) == 0:
                     _retrain(trial, shop, lists_by_day, START + day * DAY)
-                visits = trial.crowd.visits(day, dice, rng)
-                luck = rng.integers(2**32, size=plan.users)[dice]
-                out = rng.permutation(np.flatnonzero(visits))
+                (today,) = rng.spawn(1)  # so that runs with one seed and other settings keep the same luck
+                visits = trial.crowd.visits(day, dice, today)
+                luck = today.integers(2**32, size=plan.users)[dice]
+                out = today.permutation(np.flatnonzero(visits))
                 waves = list(trial.crowd.browse(shop, out, visits[out], luck[out], START + day * DAY))
                 trial.waves[period] += waves
                 lists_by_day[day] = sum(len(wave.shoppers) for wave in waves)
