@@ -91,6 +91,7 @@ def tables(report: Result) -> Iterator[Table]:
             yield _estimates("At each position", section["each"])
         elif key == "spillover":
             yield _estimates(title, section["tests"], ("Earlier", "Later"))
+            yield _estimates("Drift with no experiment", section["before"], ("Earlier", "Later"))
         elif key == "persistence":
             yield _estimates(title, section["effects"], ("Control", "After"))
             yield _estimates("After launch, for each list", section["per_list"], ("Control", "After"))

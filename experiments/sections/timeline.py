@@ -79,7 +79,8 @@ def spillover(study: Study) -> Result:
     """Whether the control arm's own lists drift towards a variant's.
 
     The arms share models that learn from everyone's feedback. A leak would move control's lists from where
-    they were before the experiment, and further as it runs.
+    they were before the experiment, and further as it runs. But training and the catalog move them with no
+    experiment at all, so a drift counts only if it is larger than the one within the period before.
     """
     measures = {name: per for name, per in DRIFT_PER.items() if study.has(name)}
     if not measures:
@@ -87,16 +88,15 @@ def spillover(study: Study) -> Result:
     in_control = pl.col("variant") == study.control
     columns = ("user", "variant", "day", "shown", *measures)
     during = study.during.select(*columns, queries=1).filter(in_control)
+    before = study.before.select(*columns, queries=1).filter(in_control)
     contrasts = {}
-    if len(study.before):
-        before = study.before.select(*columns, queries=1).filter(in_control)
+    if len(before):
         contrasts["during against before"] = before, during
-    if (days := _days(study.during)) > 1:
-        late = DAY.min() + timedelta(days=days // 2) <= DAY
-        contrasts["second half against first"] = during.filter(~late), during.filter(late)
+    if halves := _halves(during):
+        contrasts["second half against first"] = halves
     if not contrasts:
         raise LeftOut("it needs rows from before the experiment, or more than one day of it")
-    tests = []
+    tests, earlier_drifts = [], []
     for name, per in measures.items():
         gaps = [
             row["coef"]
@@ -104,12 +104,28 @@ def spillover(study: Study) -> Result:
             if row["p"] is not None and row["p"] < SPILLOVER_LEVEL
         ]
         gap = max(gaps, key=abs, default=None)
+        usual = 0.0  # what control drifts by with no experiment, where that is more than chance
+        if halves := _halves(before):
+            placebo = _later_against_earlier(*halves, name, pl.col(per))
+            earlier_drifts.append(placebo | {"contrast": "within the period before"})
+            if placebo["p"] is not None and placebo["p"] < SPILLOVER_LEVEL:
+                usual = abs(placebo["coef"])
         for label, (earlier, later) in contrasts.items():
             drift = _later_against_earlier(earlier, later, name, pl.col(per))
             share = drift["coef"] / gap if gap and drift["coef"] is not None else None
-            suspect = share is not None and share > SPILLOVER_SHARE and drift["p"] < SPILLOVER_LEVEL
-            tests.append(drift | {"contrast": label, "share_of_gap": share, "suspect": suspect})
-    return {"ok": not any(test["suspect"] for test in tests), "tests": tests}
+            drifted = share is not None and share > SPILLOVER_SHARE and drift["p"] < SPILLOVER_LEVEL
+            suspect = drifted and abs(drift["coef"]) > usual
+            findings = {"contrast": label, "share_of_gap": share, "drifted": drifted, "suspect": suspect}
+            tests.append(drift | findings)
+    return {"ok": not any(test["suspect"] for test in tests), "tests": tests, "before": earlier_drifts}
+
+
+def _halves(lists: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame] | None:
+    """The earlier and the later days, if there is more than one."""
+    if lists.is_empty() or (days := _days(lists)) < 2:
+        return None
+    late = DAY.min() + timedelta(days=days // 2) <= DAY
+    return lists.filter(~late), lists.filter(late)
 
 
 def _days(lists: pl.DataFrame) -> int:

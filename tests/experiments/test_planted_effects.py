@@ -86,6 +86,19 @@ def test_finds_spillover_and_only_where_it_is(study_of, log):
     assert not timeline.spillover(study_of(leaking))["ok"]
 
 
+def test_a_drift_that_began_before_the_experiment_is_no_spillover(study_of, log):
+    """As when a shop publishes its first model. A larger drift after that still counts."""
+
+    def darkened(where):
+        return log.with_columns(skin_tone=pl.when(where).then(pl.lit("darkest")).otherwise("skin_tone"))
+
+    trained = (pl.col("ts").dt.date() >= pl.date(2027, 2, 15)) & (pl.col("position") == 4)
+    found = timeline.spillover(study_of(darkened(trained)))
+    assert found["ok"] and any(test["drifted"] for test in found["tests"])
+    leak = (pl.col("period") == "during") & pl.col("position").is_in([6, 7])
+    assert not timeline.spillover(study_of(darkened(trained | leak)))["ok"]
+
+
 def test_finds_arms_that_differed_before(study_of, no_effect):
     assert checks.balance(study_of(no_effect, planted_users(6000)))["ok"]
     earlier = (pl.col("variant") == "treatment") & (pl.col("period") == "before")
