@@ -52,7 +52,7 @@ class _Recent:
     def events(self) -> Iterator[list[Event]]:
         """Earlier saves stay, as they are what a shopper's taste is known by."""
         for some in self.traffic.events():
-            yield [one for one in some if one.ts >= self.since or one.type == "save"]
+            yield [one for one in some if one.ts >= self.since or one.type in ("save", "unsave")]
 
 
 def better_model(engine: Engine, traffic: Traffic, since: float) -> Model | None:

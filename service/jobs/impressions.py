@@ -69,10 +69,10 @@ def write_log(
     nothing = Joined([], none, none, np.zeros((0, len(FLAGS)), np.int8), np.zeros(0), [])
     mark = {"simulated": pl.lit(1, pl.Int8)} if is_simulated(store) else {}
     frames = (_rows(joined, timeline).with_columns(**mark) for joined in chain([nothing], feedback.joined()))
-    rows = write_table(out, frames, spreadsheet_safe)
+    rows = write_table(out, frames, spreadsheet_safe, private=True)
     beside = out.with_suffix(".unmatched" + out.suffix)
     if unmatched := feedback.unmatched():
-        write_table(beside, [_events(unmatched).with_columns(**mark)], spreadsheet_safe)
+        write_table(beside, [_events(unmatched).with_columns(**mark)], spreadsheet_safe, private=True)
     else:
         beside.unlink(missing_ok=True)
     return Written(rows, len(unmatched), beside)
