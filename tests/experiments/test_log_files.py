@@ -119,6 +119,28 @@ def test_numbering_matches_a_dict():
     assert numbering.keys().tolist() == list(expected)
 
 
+@pytest.mark.parametrize(
+    ("columns", "simulated"),
+    [
+        ({}, False),
+        ({"simulated": 0}, False),
+        ({"simulated": 1}, True),
+        ({"Simulated": True}, True),
+        ({"simulated": pl.when(pl.int_range(pl.len()) == 100).then(1)}, True),
+        ({"user_id": pl.lit("shopper-0-000017")}, False),
+        # As release 0.1.0 simulated them.
+        ({"user_id": pl.lit("shopper-0-000017"), "request_id": "list-" + pl.col("request_id")}, True),
+    ],
+)
+def test_a_log_says_itself_whether_it_is_simulated(small_log, tmp_path, columns, simulated):
+    marked = small_log.with_columns(**columns)
+    marked.write_parquet(tmp_path / "log.parquet")
+    marked.write_csv(tmp_path / "log.csv")
+    marked.write_ndjson(tmp_path / "log.jsonl")
+    for path in tmp_path.iterdir():
+        assert reduce_log(log_batches(path, REQUIRED, OPTIONAL)).simulated == simulated, path
+
+
 def test_the_command_writes_an_offline_report_where_text_stays_text(log, traits, tmp_path):
     hostile = "<script>$\\x$</script>"
     log.with_columns(pl.col("variant").replace({"treatment": hostile, "control": "a"})).write_parquet(

@@ -1,0 +1,69 @@
+"""The shoppers' choices, with no ranker in the loop."""
+
+import numpy as np
+import pytest
+
+from loadtest.shoppers import parse_tone_matters
+from loadtest.shoppers.choice import CLICK, distance, react
+from loadtest.shoppers.people import draw_people
+from loadtest.shoppers.shelf import stock_shelf
+from retrieval.errors import InputError
+from service.opening import opened
+from service.settings import Settings
+
+SHOPPERS = 20_000
+
+
+@pytest.fixture(scope="module")
+def shelf(built_synthetic):
+    with opened(built_synthetic / "data", Settings()) as (engine, _):
+        yield stock_shelf(next(engine.retriever.scan())[0], np.random.default_rng(0))
+
+
+def nearest(looks, focal, among):
+    rows = np.flatnonzero(among & (np.arange(len(among)) != focal))
+    return rows[np.argsort(-(looks.vectors[rows] @ looks.vectors[focal]))]
+
+
+def test_the_cosine_is_a_noisy_sign_of_fit(shelf):
+    looks, overall, near, squares = shelf.looks, [], [], []
+    for focal in range(30):
+        rows = nearest(looks, focal, np.ones(len(shelf.ids), bool))
+        cosines = looks.vectors[rows] @ looks.vectors[focal]
+        distances = np.array([distance(looks, focal, row) for row in rows])
+        overall.append(np.corrcoef(cosines, -distances)[0, 1])
+        near.append(np.corrcoef(cosines[:20], -distances[:20])[0, 1])
+        squares.append(np.mean(distances**2))
+    assert np.mean(squares) == pytest.approx(1, abs=0.1)
+    assert np.mean(overall) > 0.8
+    assert 0.1 < np.mean(near) < 0.7
+
+
+def clicks_on_another_tone(shelf, tone_matters):
+    """Those on the nearest item of the darkest range, over those of the lightest, from a lightest item."""
+    looks, rng = shelf.looks, np.random.default_rng(1)
+    tastes = draw_people(shelf, SHOPPERS, 0, tone_matters, rng).tastes._replace(tone=np.zeros(SHOPPERS))
+    if tone_matters == 0:
+        tastes = tastes._replace(tone_care=np.zeros(SHOPPERS))
+    starts = np.flatnonzero(looks.tone == 0)[:200]
+    chosen, everyone, clicks = rng.integers(len(starts), size=SHOPPERS), np.arange(SHOPPERS), []
+    for tone in (1, 0):
+        items = np.array([nearest(looks, focal, looks.tone == tone)[0] for focal in starts])
+        actions, _ = react(
+            looks, tastes, everyone, everyone, starts[chosen], np.ones_like(chosen), items[chosen]
+        )
+        clicks.append(actions[:, CLICK].sum())
+    return clicks[0] / clicks[1]
+
+
+def test_another_tone_always_costs_something_and_most_in_foundation(shelf):
+    indifferent, between, foundation = (clicks_on_another_tone(shelf, level) for level in (0, 0.3, 1))
+    assert 0.9 > indifferent > 2 * between > 2 * foundation
+    assert foundation < 0.02
+
+
+def test_tone_matters_is_a_name_or_a_number():
+    assert [parse_tone_matters(text) for text in ("fashion", "Foundation", "0.25")] == [0, 1, 0.25]
+    for text in ("shoes", "1.5", "-1", "nan", ""):
+        with pytest.raises(InputError, match="fashion, foundation or a number"):
+            parse_tone_matters(text)
