@@ -98,6 +98,7 @@ class Settings(BaseModel):
     access_log: bool = False
 
     redis_url: str = Field("", repr=False)
+    redis_accept_loss: bool = False
     retrieval: Literal["faiss", "redis"] = "faiss"
     read_timeout_ms: Positive = 100
     search_timeout_ms: Positive = 1000

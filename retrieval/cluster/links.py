@@ -1,5 +1,6 @@
 """Connections to Redis servers, and pipelines sent to several of them at once."""
 
+import re
 import time
 from collections import defaultdict, deque
 from collections.abc import Sequence
@@ -20,6 +21,10 @@ _PLAIN = {"protocol": 2, "driver_info": None, "socket_read_size": 1 << 17}  # no
 GRACE = 0.01  # for an answer that has arrived while this process was busy, or waiting for another
 NEARLY = 0.95  # with this share of its own timeout left, a socket keeps it, which spares two system calls
 FRESH_SECONDS = 0.05  # a connection that was used so recently is taken to be open
+_BAD_URL = (
+    "the Redis URL (EVENRANK_REDIS_URL) is not usable; write it as redis://USER:PASSWORD@HOST:PORT/DB, "
+    "with no unknown option, and percent-encode the password: / is %2F, ? is %3F, # is %23 and [ is %5B"
+)
 
 
 def replies_to(connection: Any, count: int, deadline: float) -> list[Any]:
@@ -37,12 +42,20 @@ def replies_to(connection: Any, count: int, deadline: float) -> list[Any]:
     return replies
 
 
+def _options_of(url: str) -> dict[str, Any]:
+    """No part of the URL goes into an error: in a malformed one, any part may be the password."""
+    # A password with / ? or # ends the host early, and its rest is read as a port, a path or a query.
+    split = re.match(r"(?i)rediss?://[^/?#]*+(.*@.*)", url, re.DOTALL)
+    if not split or re.fullmatch(r"(/\d*)?\?\w+=[^#]*", split[1]):
+        with suppress(ValueError):
+            options: dict[str, Any] = parse_url(url)  # type: ignore[no-untyped-call]
+            return options
+    raise InputError(_BAD_URL)
+
+
 class Links:
     def __init__(self, url: str) -> None:
-        try:
-            self._options: dict[str, Any] = parse_url(url)  # type: ignore[no-untyped-call]
-        except ValueError as error:
-            raise InputError(f"redis_url (EVENRANK_REDIS_URL) is not usable: {error}") from None
+        self._options = _options_of(url)
         self._kind = self._options.pop("connection_class", redis.Connection)
         self.seed: Address = self._options.get("host", "localhost"), self._options.get("port", 6379)
         self._idle: dict[tuple[Address, float], deque[tuple[Any, float]]] = defaultdict(deque)
@@ -69,8 +82,8 @@ class Links:
         own = {"socket_timeout": timeout, "socket_connect_timeout": timeout, "retry": Retry(NoBackoff(), 0)}
         try:
             return self._kind(**self._options | place | own | _PLAIN)
-        except TypeError as error:
-            raise InputError(f"redis_url (EVENRANK_REDIS_URL) has an unknown option: {error}") from None
+        except TypeError:
+            raise InputError(_BAD_URL) from None
 
     def call(self, address: Address, timeout: float, *command: Any) -> Any:
         send(connection := self.take(address, timeout), [command])
@@ -80,7 +93,22 @@ class Links:
             raise reply
         return reply
 
+    def count_replicas(self, address: Address, timeout: float) -> int:
+        """Those that are connected to that primary and have their first copy of its data."""
+        with suppress(redis.ResponseError):
+            role = self.call(address, timeout, "ROLE")
+            return len(role[2]) if role[0] == b"master" else 0
+        # An ACL denies ROLE. On a connection that has written nothing, WAIT counts every such replica.
+        connection = self._new(address, timeout)
+        try:
+            send(connection, [("WAIT", 0, 1)])
+            count = replies_to(connection, 1, time.monotonic() + timeout)[0]
+        finally:
+            connection.disconnect()
+        return count if isinstance(count, int) else 0
+
     def close(self) -> None:
+        """Closes the idle connections. A later call opens new ones."""
         for idle in list(self._idle.values()):
             with suppress(IndexError):  # until it is empty, whoever empties it
                 while True:

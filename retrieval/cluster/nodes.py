@@ -6,15 +6,24 @@ or put WAIT on the connection that wrote. So its connections are used directly.
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 import redis
-from redis.exceptions import AskError, ClusterDownError, MovedError, TryAgainError
+from redis.exceptions import (
+    AskError,
+    ClusterDownError,
+    MasterDownError,
+    MovedError,
+    ReadOnlyError,
+    TryAgainError,
+)
 
-from retrieval.cluster.checks import check_servers, server_info
+from retrieval.cluster import checks
+from retrieval.cluster.checks import Server
 from retrieval.cluster.links import Address, Command, Links, replies_to, send
-from retrieval.cluster.topology import Topology
+from retrieval.cluster.topology import Topology, slot_of
 from retrieval.errors import Unavailable
 
 Call = tuple[int, Command]  # a slot, and a command whose keys are all in it
@@ -23,6 +32,9 @@ PAUSE = 0.02  # before asking a cluster again
 PATIENCE = 0.25  # the share of a search's time that one node may use up before its replica is asked
 _NOT_NOW = TryAgainError, ClusterDownError, redis.BusyLoadingError
 _LOST = redis.ConnectionError, redis.TimeoutError
+_DEMOTED = ReadOnlyError, MasterDownError  # from a primary that a failover has made a replica
+_REPLICA_LATE = "a replica of Redis did not get the write in time; try again shortly"
+RECOUNT_SECONDS = 0.2  # outside a cluster, how long the number of replicas is remembered
 
 
 class _Route(NamedTuple):
@@ -35,27 +47,40 @@ class _NotSent(redis.ConnectionError):
 
 
 class Nodes:
-    def __init__(self, url: str, timeout: float) -> None:
+    def __init__(self, url: str, timeout: float, accept_loss: bool = False) -> None:
+        """With `accept_loss`, any persistence will do, and no write waits for the disk."""
         self._links, self.timeout = Links(url), timeout
-        try:
-            first = server_info(self._links, self._links.seed, timeout)
-            self.topology = Topology(self._links, first.get("cluster_enabled") == "1")
-        except redis.RedisError as error:
-            raise _unavailable(error) from None
-        try:
-            self._awaits_disk = check_servers(self._links, self._infos(first), timeout)
-        except BaseException as error:
-            self.close()
-            raise (_unavailable(error) if isinstance(error, redis.RedisError) else error) from None
-
-    def _infos(self, first: dict[str, str]) -> dict[Address, dict[str, str]]:
-        infos = {self._links.seed: first}
-        for address in set(self.topology.addresses()) - set(infos):
+        self._replicas, self._recount_at = 0, 0.0
+        with ExitStack() as on_failure:
+            on_failure.callback(self._links.close)
             try:
-                infos[address] = server_info(self._links, address, self.timeout)
+                checks.check_entry_point(first := Server(self._links, self._links.seed, timeout))
+                self.topology = Topology(self._links, first.is_clustered)
+                on_failure.callback(self.topology.close)
+                checks.check_eviction(servers := [first, *self._other_servers()])
+                checks.check_cluster_settings(servers)
+                self._awaits_disk = not accept_loss and checks.check_durability(servers)
+            except redis.RedisError as error:
+                raise _unavailable(error) from None
+            self._version = min(server.version for server in servers)
+            on_failure.pop_all()
+
+    def _other_servers(self) -> Iterator[Server]:
+        for address in set(self.topology.addresses()) - {self._links.seed}:
+            try:
+                yield Server(self._links, address, self.timeout)
             except _LOST:
                 self.topology.doubt(address)
-        return infos
+
+    def require_vector_sets(self) -> None:
+        key, has_vrange = "evenrank:absent", True
+        try:
+            self._links.call(
+                self.topology.owners[slot_of(key)].primary, self.timeout, "VRANGE", key, "-", "+", 1
+            )
+        except redis.RedisError as error:  # a shard that is down says nothing about the command
+            has_vrange = isinstance(error, (AskError, *_NOT_NOW, *_LOST))
+        checks.check_vector_sets(self._version, has_vrange)
 
     def read(self, calls: Sequence[Call], timeout: float = 0) -> list[Any]:
         """Every reply, from the primaries; or Unavailable."""
@@ -75,7 +100,7 @@ class Nodes:
             for error in failures.values():
                 unharmed = isinstance(error, (AskError, _NotSent, *_NOT_NOW))
                 again = topology.clustered and (unharmed or (repeatable and isinstance(error, _LOST)))
-                if not again or time.monotonic() + PAUSE > deadline:
+                if not (again or isinstance(error, _DEMOTED)) or time.monotonic() + PAUSE > deadline:
                     raise _unavailable(error)
             if not all(isinstance(error, AskError) for error in failures.values()):
                 time.sleep(PAUSE)
@@ -146,6 +171,9 @@ class Nodes:
                 if confirm and not all(isinstance(answer, Exception) for answer in answers):
                     confirm(address, connection, deadline)
                 self._links.give_back(address, timeout, connection)
+                if any(isinstance(answer, _DEMOTED) for answer in answers):
+                    self._links.close()  # the address may lead to the new primary, but only on a new connection
+                    self._recount_at = 0.0
             except _LOST as error:
                 self.topology.doubt(address if blame or isinstance(error, redis.ConnectionError) else None)
                 answers = [error] * len(batch)
@@ -159,33 +187,58 @@ class Nodes:
         return failures
 
     def _confirm(self, address: Address, connection: Any, deadline: float) -> None:
-        def wait(*command: Any, most: float) -> Any:
-            seconds = min(most, 0.9 * (deadline - time.monotonic()))
-            connection.send_command(*command, max(1, int(seconds * 1000)))  # never on a new connection
-            reply = replies_to(connection, 1, deadline)[0]
-            if isinstance(reply, Exception):
-                raise _unavailable(reply)
-            return reply
+        if self._awaits_disk and not _wait(connection, deadline, "WAITAOF", 1, 0, most=3600)[0]:
+            raise Unavailable(
+                "Redis did not get the write onto its disk in time; check the disk, and that it has neither "
+                f"`appendfsync no` nor `no-appendfsync-on-rewrite yes`, or {checks.ACCEPT_LOSS}"
+            )
+        if self.topology.clustered:
+            self._await_shard(address, connection, deadline)
+        else:
+            self._await_replicas(address, connection, deadline)
 
-        if self._awaits_disk and not wait("WAITAOF", 1, 0, most=3600)[0]:
-            raise Unavailable("Redis did not get the write onto its disk in time")
+    def _await_replicas(self, address: Address, connection: Any, deadline: float) -> None:
+        """Waits for every replica that the primary still counts, as any of them may be promoted."""
+        while True:
+            if time.monotonic() >= self._recount_at:
+                self._replicas = self._links.count_replicas(address, self.timeout)
+                self._recount_at = time.monotonic() + RECOUNT_SECONDS
+            replicas = self._replicas
+            if not replicas or _wait(connection, deadline, "WAIT", replicas, most=0.1) >= replicas:
+                return
+            if time.monotonic() + PAUSE > deadline:
+                raise Unavailable(_REPLICA_LATE)
+            self._recount_at = 0.0
+
+    def _await_shard(self, address: Address, connection: Any, deadline: float) -> None:
         topology = self.topology
-        while topology.clustered:
+        while True:
             shard = next((shard for shard in topology.shards if shard.primary == address), None)
             if shard is None:  # a node that has just got its first slots, or one that was just deposed
                 time.sleep(PAUSE)
                 topology.doubt()
             replicas = [one for one in shard.replicas if one not in topology.excused] if shard else []
-            if shard and (not replicas or wait("WAIT", len(replicas), most=0.1) >= len(replicas)):
+            count = len(replicas)
+            if shard and (not count or _wait(connection, deadline, "WAIT", count, most=0.1) >= count):
                 return
             if time.monotonic() + PAUSE > deadline:
-                raise Unavailable("a replica of Redis did not get the write in time; try again shortly")
+                raise Unavailable(_REPLICA_LATE)
             for replica in replicas:
                 topology.excuse_if_out(replica)
 
     def close(self) -> None:
         self.topology.close()
         self._links.close()
+
+
+def _wait(connection: Any, deadline: float, *command: Any, most: float) -> Any:
+    """WAIT or WAITAOF, for at most `most` seconds, on the connection that wrote."""
+    seconds = min(most, 0.9 * (deadline - time.monotonic()))
+    connection.send_command(*command, max(1, int(seconds * 1000)))  # never on a new connection
+    reply = replies_to(connection, 1, deadline)[0]
+    if isinstance(reply, Exception):
+        raise _unavailable(reply)
+    return reply
 
 
 def _framed(commands: list[Command], mode: str) -> tuple[list[Command], slice]:
@@ -208,6 +261,10 @@ def _unavailable(error: Exception) -> Unavailable:
     cause = str(error).rstrip(".")
     if isinstance(error, redis.AuthenticationError):
         remedy = "put its user and password in EVENRANK_REDIS_URL"
+    elif isinstance(error, redis.exceptions.NoPermissionError):
+        remedy = "its ACL has to allow this user that command, and the keys evenrank:*"
+    elif isinstance(error, _DEMOTED):
+        remedy = "it is a replica now, so EVENRANK_REDIS_URL has to lead to the new primary"
     elif isinstance(error, _NOT_NOW):
         remedy = "wait until it has loaded its data and all its shards are up"
     elif isinstance(error, _LOST):
