@@ -17,6 +17,7 @@ from service.settings import Settings
 from service.stores import journals
 from service.stores.base import Store, open_store
 from service.stores.shared_counts import stored_counts
+lazy from service.vector_sets import VectorSets  # Redis's client is slow to import
 
 
 class Catalogs(Protocol):
@@ -45,9 +46,7 @@ def open_catalogs(data: Path, settings: Settings, serving: bool = False) -> tupl
         (folder := DataFolder(data)).current()  # a mistyped folder does not get an empty store
         store = open_store(data, settings)
         return _Snapshots(folder, store), store
-    from service.vector_sets import VectorSets  # only here, as Redis's client is slow to import
-
-    catalogs = VectorSets(settings, serving)
+    catalogs = VectorSets(data, settings, serving)
     return catalogs, catalogs.store
 
 

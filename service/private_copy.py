@@ -11,9 +11,10 @@ from retrieval.snapshot import index_snapshot, write_snapshot
 from service.model import Model
 from service.opening import opened
 from service.settings import Settings
+from service.simulation_mark import mark_simulated
 from service.stores import journals
-from service.stores.base import Store, open_store, sqlite_path
-from service.stores.sqlite import SqliteStore
+from service.stores.base import Store, open_redis_store, open_sqlite_store, open_store
+from service.stores.ownership import owner_of, require_sqlite
 
 
 @contextmanager
@@ -29,6 +30,7 @@ def private_copy(data: Path, settings: Settings) -> Iterator[tuple[Path, Setting
     with tempfile.TemporaryDirectory(prefix="evenrank-simulation-") as name:
         copy = DataFolder(Path(name))
         with closing(open_store(copy.path, private)) as store:
+            mark_simulated(store)
             if model := take(data, settings, copy, store):
                 journals.publish_model(store, replace(model, trained_through=0.0))  # all lists are new to it
         yield copy.path, private
@@ -42,10 +44,12 @@ def _link_snapshot(data: Path, settings: Settings, copy: DataFolder, store: Stor
     link.parent.mkdir()
     link.symlink_to(source.folder_of(release).resolve())
     copy.publish([Release(release.snapshot, release.items)])
+    timeout = settings.write_timeout_ms / 1000
+    real: Store
     if settings.redis_url:
-        real = open_store(data, settings)
-    elif (file := sqlite_path(data)).exists():
-        real = SqliteStore(file, settings.write_timeout_ms / 1000, read_only=True)
+        real = open_redis_store(data, settings, timeout, leave_folder=True)
+    elif require_sqlite(data, owner_of(data)).exists():
+        real = open_sqlite_store(data, timeout, read_only=True)
     else:
         return None
     with closing(real):

@@ -1,5 +1,7 @@
 """The catalogs that are published in Redis."""
 
+from pathlib import Path
+
 from retrieval.cluster.registry import JOB_TIMEOUT, Registry
 from retrieval.cluster.retriever import ClusterRetriever
 from retrieval.data_folder import Release
@@ -7,14 +9,14 @@ from retrieval.errors import Unavailable
 from retrieval.search import Retriever
 from service.settings import Settings
 from service.stores import journals
-from service.stores.redis import open_redis
+from service.stores.base import open_redis_store
 
 
 class VectorSets:
-    def __init__(self, settings: Settings, serving: bool) -> None:
+    def __init__(self, data: Path, settings: Settings, serving: bool) -> None:
         """Where a service would give a degraded list, a command waits for the shard, and fails without it."""
         write_timeout = settings.write_timeout_ms / 1000 if serving else JOB_TIMEOUT
-        self.store = open_redis(settings.redis_url, write_timeout)
+        self.store = open_redis_store(data, settings, write_timeout)
         self._timeout = settings.search_timeout_ms / 1000 if serving else JOB_TIMEOUT
         self._strict, self._registry = not serving, Registry(self.store.nodes)
 

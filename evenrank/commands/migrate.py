@@ -1,4 +1,4 @@
-"""`migrate`."""
+"""`migrate` and `adopt-store`."""
 
 from typing import Annotated
 
@@ -21,12 +21,32 @@ def migrate(
     partitions: Partitions = None,
     config: Config = None,
 ) -> None:
-    """Copy a data folder, feedback included, to the Redis in the settings. Stop its service first."""
+    """Move a data folder's store to the Redis in the settings, and delete the old one. Stop its service first."""
     from service.jobs import migrate as job
     from service.settings import load_settings
 
     moved = job.migrate(data, load_settings(config), from_redis, partitions)
     counts = ", ".join(f"{count:,} {name}" for name, count in moved.records.items())
-    print(f"Moved {counts}" if counts else "An earlier run moved the feedback, so it is not copied again")
+    print(
+        f"Moved {counts}, and deleted the old store"
+        if counts
+        else "The folder's store is in this Redis already"
+    )
     if built := moved.catalog:
         print(f"Published {built.release.items:,} items as {built.release.snapshot}")
+
+
+@app.command("adopt-store")
+def adopt_store(data: Data, config: Config = None) -> None:
+    """Go on with the store in the settings, after the folder's own was lost or replaced.
+
+    Items that were deleted or hidden only in the old store come back.
+    """
+    from service.jobs import adopt as job
+    from service.settings import load_settings
+
+    settings = load_settings(config)
+    empty = job.adopt_store(data, settings)
+    store = "the store in this Redis" if settings.redis_url else "its SQLite store"
+    print(f"{data} now belongs to {store}{', which is empty' if empty else ''}")
+    print("Restart its service, and send again the deletions, hides and erasures that this store lacks")

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 
 import numpy as np
 import structlog
@@ -12,7 +13,7 @@ from service.exposure import FOCAL
 from service.http.metrics import Metrics
 from service.http.store_access import StoreAccess
 from service.slate import Slate
-from service.stores.journals import COUNTS
+from service.stores.contract import COUNTS
 from service.stores.records import ListRecord
 from service.stores.shared_counts import SharedCounts
 
@@ -27,6 +28,7 @@ class Recorder:
         self._lists: list[ListRecord] = []
         self._focal: list[int] = []
         self._buffered = 0
+        self._sending: list[tuple[str, bytes]] = []  # counts that the store has not acknowledged
         self._turn = asyncio.Lock()
         self._unwritten: set[str] = set()
 
@@ -57,13 +59,21 @@ class Recorder:
                 self._buffered -= sum(len(record.item_ids) for record in batch)
 
     async def write_counts(self, now: float) -> None:
-        """Those that the store misses stay with this worker alone."""
+        """They too wait. A write that failed may have taken effect, so it is repeated with the same keys."""
         async with self._writing("counts"):
             if self._focal:
                 self._counts.count(FOCAL, np.array(self._focal), now)
                 self._focal.clear()
-            if counted := self._counts.outgoing(now):
-                await self._access.write(self._access.store.append, COUNTS, counted, patient=True)
+            self._counts.add_up()
+            await self._send_counts()
+            self._sending = self._counts.outgoing(now)
+            await self._send_counts()
+
+    async def _send_counts(self) -> None:
+        if self._sending:
+            append_once = partial(self._access.store.append, once=True)
+            await self._access.write(append_once, COUNTS, self._sending, patient=True)
+            self._sending = []
 
     @asynccontextmanager
     async def _writing(self, what: str) -> AsyncIterator[None]:

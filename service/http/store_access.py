@@ -27,6 +27,7 @@ class StoreAccess:
         self._readers = ThreadPoolExecutor(4, "store-read")
         self._writers = ThreadPoolExecutor(8 if store.remote else 1, "store-write")
         self._calls = 0
+        self._failure = ""  # why the last write failed, so that a cause is logged once
 
     def require_room(self, waiting: int) -> None:
         if self.unreachable or waiting >= MAX_WAITING_CALLS:
@@ -38,9 +39,16 @@ class StoreAccess:
             self.require_room(self._calls)
         self._calls += 1
         try:
-            return await _within(None if patient else self._timeout, self._writers, call, *arguments)
+            result = await _within(None if patient else self._timeout, self._writers, call, *arguments)
+        except Unavailable as error:
+            if str(error) != self._failure:
+                log.error("write_failed", cause=str(error))
+            self._failure = str(error)
+            raise
         finally:
             self._calls -= 1
+        self._failure = ""
+        return result
 
     async def read(
         self, call: Callable[..., Result], *arguments: Any, timeout: float | None = None

@@ -21,6 +21,7 @@ from service.http.list_queue import ListQueue
 from service.http.memory import release_memory
 from service.http.metrics import Metrics
 from service.http.recorder import Recorder
+from service.http.shared_rows import SharedRows
 from service.http.store_access import Result, StoreAccess
 from service.live_changes import apply_changes
 from service.model import Model
@@ -37,10 +38,10 @@ log = structlog.get_logger()
 
 
 class Worker:
-    def __init__(self, data: Path, settings: Settings, metrics_folder: Path, simulation: bool) -> None:
+    def __init__(self, data: Path, settings: Settings, metric_rows: SharedRows, simulation: bool) -> None:
         self.simulation = simulation
         self.now: Callable[[], float] = time.time  # simulated traffic brings its own clock
-        self.settings, self.folder, self.metrics = settings, DataFolder(data), Metrics(metrics_folder)
+        self.settings, self.folder, self.metrics = settings, DataFolder(data), Metrics(metric_rows)
         self._catalogs, self.store = open_catalogs(data, settings, serving=True)
         self.release = self._catalogs.current()
         self.access = StoreAccess(self.store, settings)
@@ -123,6 +124,7 @@ class Worker:
         await asyncio.shield(self.recorder.write_counts(self.now()))
 
     async def _follow_store(self) -> None:
+        await self.access.glance(self.store.verify)
         if (retriever := self.engine.retriever).remote:
             async with self._catching_up:
                 await self.access.read(retriever.refresh)

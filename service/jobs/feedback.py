@@ -1,4 +1,8 @@
-"""Joins events to the lists that caused them, whichever came first."""
+"""Joins events to the lists that caused them, whichever came first.
+
+An `unsave` or `unhide` that names the same list takes back what was done there. Any other is a later change of
+mind, and leaves the row as it was.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -10,7 +14,7 @@ from numpy.typing import NDArray
 
 from ranking.engagement import ACTIONS
 from service.stores.base import Traffic
-from service.stores.records import Event, ListRecord
+from service.stores.records import MARKING, Event, ListRecord
 
 FLAGS = (*ACTIONS, "impression")
 
@@ -67,15 +71,27 @@ class Feedback:
         firsts = np.array([record.first_position for record in lists])
         positions = np.arange(lengths.sum()) + np.repeat(firsts - starts, lengths)
         flags, values = np.zeros((len(positions), len(FLAGS)), np.int8), np.zeros(len(positions))
-        matched = []
+        matched, marked = [], defaultdict(list)
         for record, start in zip(lists, starts.tolist(), strict=True):
             for event in self._waiting.pop((record.request_id, record.user_id), ()):
                 if event.item_id not in record.item_ids:  # it may be on another page
                     self._waiting[record.request_id, record.user_id].append(event)
                     continue
                 row = start + record.item_ids.index(event.item_id)
-                flags[row, FLAGS.index(event.type)] = 1
+                if event.type in MARKING:
+                    kind, active = MARKING[event.type]
+                    marked[row, FLAGS.index(kind)].append((event.ts, active))
+                else:
+                    flags[row, FLAGS.index(event.type)] = 1
                 if event.type == "purchase":
                     values[row] += event.value or 0
                 matched.append((event, record))
+        for cell, history in marked.items():
+            flags[cell] = _ends_active(history)
         return Joined(lists, lengths, positions, flags, values, matched)
+
+
+def _ends_active(history: list[tuple[float, bool]]) -> bool:
+    """The log keeps no order among events of the same time, so there each undo cancels one."""
+    latest, _ = max(history)
+    return sum(1 if active else -1 for ts, active in history if ts == latest) > 0

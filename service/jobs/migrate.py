@@ -1,11 +1,15 @@
-"""Moves a data folder to Redis: its store, and with retrieval = redis its catalog. The folder keeps its data."""
+"""Moves a data folder to Redis: its store, and with retrieval = redis its catalog.
+
+The store is copied, the folder is given to the new store, the copy is noted as whole, and only then is the old
+store deleted. A run that is interrupted at any point can therefore be repeated.
+"""
 
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from retrieval.cluster.registry import JOB_TIMEOUT
+from retrieval.cluster.registry import JOB_TIMEOUT, Registry
 from retrieval.data_folder import DataFolder
 from retrieval.errors import InputError
 from retrieval.items import ItemBatch
@@ -14,19 +18,18 @@ from retrieval.tones import Tones
 from service.jobs.load import load_catalog
 from service.jobs.settling import Built
 from service.settings import Settings
-from service.stores import journals
-from service.stores.base import SQLITE_FILE, note_redis_store
-from service.stores.moving import Movable, copy_store
-from service.stores.redis import open_redis
+from service.stores import ownership
+from service.stores.base import open_redis_store, open_sqlite_store
+from service.stores.moving import copy_store
+from service.stores.ownership import MOVE_TOPIC, SQLITE_FILE, Move, Owner
+from service.stores.redis import connect_redis
 from service.stores.redis_server import ServerStore
 from service.stores.sqlite import SqliteStore
-
-_PROGRESS = "migration"  # a journal
 
 
 @dataclass
 class Moved:
-    records: dict[str, int]  # empty if an earlier run had moved the store
+    records: dict[str, int]  # empty if the store was there already
     catalog: Built | None
 
 
@@ -44,44 +47,82 @@ def migrate(
         raise InputError(
             "there is nowhere to move to; set EVENRANK_REDIS_URL to the server or a node of the cluster"
         )
-    folder, file = DataFolder(data), data / SQLITE_FILE
+    folder = DataFolder(data)
     release = folder.current()
-    origin = f"{release.snapshot} from {'Redis' if from_redis else 'SQLite'}"
-    if not (from_redis or file.exists()):
-        raise InputError(f"{data} has no store of its own; name the Redis that it used with --from-redis")
     with (
         folder.in_use(alone=True),
-        closing(_open_source(file, from_redis)) as source,
-        closing(open_redis(settings.redis_url, JOB_TIMEOUT)) as target,
+        closing(connect_redis(settings.redis_url, JOB_TIMEOUT, settings.redis_accept_loss)) as target,
     ):
-
-        def note(step: str) -> None:
-            target.append(_PROGRESS, [(step, origin.encode())])
-
-        steps = {entry.key: entry.body.decode() for entry in target.read(_PROGRESS)}
-        if steps.get("begun") != origin:
-            if _in_use(target):
-                raise InputError("this Redis already holds feedback or item changes; move into an empty one")
-            steps = {}
+        if settings.retrieval == "redis":
+            target.nodes.require_vector_sets()
         moved = Moved({}, None)
-        if steps.get("store") != origin:
-            note("begun")
-            moved.records = copy_store(source, target, release, settings.exposure_half_life_hours)
-            note("store")
-        if settings.retrieval == "redis" and steps.get("catalog") != origin:
+        if not _is_there(data, target, from_redis):
+            moved.records = _copy(data, settings, from_redis, target)
+        open_redis_store(data, settings, JOB_TIMEOUT).close()  # which deletes a SQLite file that was moved
+        target.establish()
+        move = Move.into(target)
+        if from_redis:
+            with closing(connect_redis(from_redis, JOB_TIMEOUT, accept_loss=True)) as source:
+                if move.copied(source.identity):
+                    source.destroy()
+        wanted = not move.has_catalog if move.origin else not Registry(target.nodes).read().catalogs
+        if settings.retrieval == "redis" and wanted:
             catalog = load_snapshot(folder.folder_of(release)).catalog
             snapshot = _Snapshot(catalog.tones, catalog.rows, catalog.batches)
             moved.catalog = load_catalog(
                 snapshot, target, settings, force=True, prefer_file=False, partitions=partitions
             )
-            note("catalog")
-    note_redis_store(data)
+            _note(target, "catalog", move.origin)
     return moved
 
 
-def _open_source(file: Path, url: str | None) -> Movable:
-    return open_redis(url, JOB_TIMEOUT) if url else SqliteStore(file, JOB_TIMEOUT)
+def _is_there(data: Path, target: ServerStore, from_redis: str | None) -> bool:
+    """Whether the folder's store is in the target already."""
+    owner, move = ownership.owner_of(data), Move.into(target)
+    if owner is None or move.interrupted:
+        return False
+    if not owner.identity:  # release 0.1.0 did not note which Redis
+        return move.copied_at is not None or not from_redis
+    return owner.identity == target.identity or move.copied(owner.identity)
 
 
-def _in_use(store: ServerStore) -> bool:
-    return bool(store.read(journals.ITEMS, 0, 1)) or any(store.events()) or any(store.lists())
+def _copy(data: Path, settings: Settings, from_redis: str | None, target: ServerStore) -> dict[str, int]:
+    move = Move.into(target)
+    with ExitStack() as stack:
+        source = stack.enter_context(closing(_open_source(data, from_redis, target, move)))
+        if source.identity == target.identity:
+            raise InputError(
+                "--from-redis and EVENRANK_REDIS_URL lead to the same store; name a new, empty Redis"
+            )
+        resuming = move.interrupted and move.origin == source.identity
+        if not resuming and (move.interrupted or not target.is_empty()):
+            raise InputError("this Redis already holds feedback or item changes; move into an empty one")
+        target.establish()
+        _note(target, "begun", source.identity)
+        target.suspend()
+        target.clear(kept_topic=MOVE_TOPIC)  # the source may have changed since an interrupted run
+        with ExitStack() as on_failure:
+            if isinstance(source, ServerStore):  # other replicas may still be writing to it
+                source.suspend()
+                on_failure.callback(source.establish)
+            records = copy_store(source, target, settings.exposure_half_life_hours)
+            source.verify()
+            on_failure.pop_all()
+    ownership.record_owner(data, Owner("redis", target.identity))
+    _note(target, "store", source.identity)
+    return records
+
+
+def _open_source(data: Path, url: str | None, target: ServerStore, move: Move) -> SqliteStore | ServerStore:
+    # After an interruption, the folder may have been given to the target already.
+    given = move.interrupted and ownership.owner_of(data) == Owner("redis", target.identity)
+    if url:
+        old = Settings(redis_url=url, redis_accept_loss=True)
+        return open_redis_store(None if given else data, old, JOB_TIMEOUT)
+    if not (data / SQLITE_FILE).exists():
+        raise InputError(f"{data} has no store of its own; name the Redis that it used with --from-redis")
+    return SqliteStore(data / SQLITE_FILE, JOB_TIMEOUT) if given else open_sqlite_store(data, JOB_TIMEOUT)
+
+
+def _note(target: ServerStore, step: str, origin: str) -> None:
+    target.append(MOVE_TOPIC, [(step, origin.encode())])

@@ -1,110 +1,67 @@
-"""The store interface. A write that returns is on disk; one that cannot be done raises Unavailable."""
+"""Opens a data folder's store, and refuses any other. The rest of the service imports the stores from here."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import NamedTuple, Protocol
-
-import structlog
 
 from retrieval.data_folder import DataFolder
-from retrieval.errors import InputError
 from service.settings import Settings
-from service.stores.records import Event, ListRecord, UserState
+from service.stores import ownership
+from service.stores.contract import Entry, Store, Traffic, read_all
+from service.stores.ownership import Move, Owner
+from service.stores.sqlite import SqliteStore
+lazy from service.stores.redis import connect_redis  # Redis's client is slow to import
+lazy from service.stores.redis_server import ServerStore
 
-SQLITE_FILE, _REDIS_NOTE = "store.sqlite", "served-with-redis"  # in a data folder
-log = structlog.get_logger()
-
-
-class Entry(NamedTuple):
-    sequence: int
-    key: str
-    body: bytes
-
-
-class Traffic(Protocol):
-    def events(self) -> Iterator[list[Event]]:
-        """All of them, some at a time, in no particular order."""
-
-    def lists(self) -> Iterator[list[ListRecord]]: ...
-
-
-class Store(Traffic, Protocol):
-    remote: bool  # whether reads wait on the network
-
-    def add_events(self, events: Sequence[Event]) -> list[bool]:
-        """Store all or none, and say which were new. A repeated event id, or an erased user's event, is not."""
-
-    def add_lists(self, lists: Sequence[ListRecord]) -> None: ...
-
-    def users(self, user_ids: Sequence[str]) -> list[UserState]: ...
-
-    def erase(self, user_id: str, now: float) -> None: ...
-
-    def expire(self, before: float) -> None:
-        """Delete older lists and events. What users hid stays hidden."""
-
-    def append(self, topic: str, entries: Sequence[tuple[str, bytes]]) -> None:
-        """Add all or none to a journal, each replacing the earlier entry with its key.
-
-        Sequence numbers rise, and start from the time in microseconds, so a new store never reuses one.
-        """
-
-    def read(self, topic: str, after: int = 0, limit: int = 1000) -> list[Entry]: ...
-
-    def squash(self, topic: str, through: int, body: bytes) -> None:
-        """Replace the entry `through` and all before it by one, unless that entry is gone.
-
-        A reader may still meet some of the earlier ones first, so the body has to override them.
-        """
-
-    def close(self) -> None: ...
+__all__ = [
+    "Entry",
+    "Store",
+    "Traffic",
+    "open_redis_store",
+    "open_sqlite_store",
+    "open_store",
+    "read_all",
+    "store_of",
+]
 
 
 def open_store(folder: Path, settings: Settings) -> Store:
     timeout = settings.write_timeout_ms / 1000
     if settings.redis_url:
-        from service.stores.redis import open_redis
-
-        return open_redis(settings.redis_url, timeout)
-    from service.stores.sqlite import SqliteStore
-
-    return SqliteStore(sqlite_path(folder), timeout)
+        return open_redis_store(folder, settings, timeout)
+    return open_sqlite_store(folder, timeout)
 
 
-def note_redis_store(folder: Path) -> None:
-    with suppress(OSError):  # a replica needs no folder, nor one that it can write to
-        (folder / _REDIS_NOTE).touch()
+def open_sqlite_store(folder: Path, timeout: float, *, read_only: bool = False) -> SqliteStore:
+    owner = ownership.owner_of(folder)
+    with ExitStack() as on_failure:
+        store = SqliteStore(ownership.require_sqlite(folder, owner), timeout, read_only=read_only)
+        on_failure.callback(store.close)
+        ownership.require_same_sqlite(folder, owner, store.identity)
+        if not owner and not read_only:
+            ownership.record_owner(folder, Owner("sqlite", store.identity))
+        on_failure.pop_all()
+    return store
 
 
-@contextmanager
-def choosing_store(folder: Path, in_redis: bool) -> Iterator[None]:
-    """Around a service's start. If that succeeds, the other commands have to use the same store."""
-    note = folder / _REDIS_NOTE
-    if leaving := note.exists() and not in_redis:
-        note.unlink()
-    try:
-        yield
-    except BaseException:
-        if leaving:
-            note_redis_store(folder)
-        raise
-    if in_redis:
-        note_redis_store(folder)
-    elif leaving:
-        log.warning(
-            "store_changed", cause="now SQLite, without what Redis holds", remedy="set EVENRANK_REDIS_URL"
-        )
-
-
-def sqlite_path(folder: Path) -> Path:
-    """Refused where the store is in Redis: a command would otherwise quietly miss what is there."""
-    if (note := folder / _REDIS_NOTE).exists():
-        raise InputError(
-            f"the feedback and live changes of {folder} are in Redis; set EVENRANK_REDIS_URL, "
-            f"or delete {note} to use SQLite without them"
-        )
-    return folder / SQLITE_FILE
+def open_redis_store(
+    folder: Path | None, settings: Settings, timeout: float, *, leave_folder: bool = False
+) -> ServerStore:
+    """A folder that has no store yet, such as a new replica's, takes this one, unless `leave_folder`."""
+    owner = ownership.owner_of(folder) if folder else None
+    with ExitStack() as on_failure:
+        store = connect_redis(settings.redis_url, timeout, settings.redis_accept_loss)
+        on_failure.callback(store.close)
+        if settings.retrieval == "redis":
+            store.nodes.require_vector_sets()
+        (move := Move.into(store)).require_finished()
+        if folder:
+            ownership.require_same_redis(folder, owner, store.identity, store.format > 0, move)
+            ownership.require_spare_sqlite(folder, owner, move)
+        store.establish()
+        if folder and not leave_folder:
+            ownership.give_up_sqlite(folder, owner, store.identity, move)
+        on_failure.pop_all()
+    return store
 
 
 def store_of(data: Path, settings: Settings) -> closing[Store]:
@@ -112,9 +69,3 @@ def store_of(data: Path, settings: Settings) -> closing[Store]:
     if not settings.redis_url:
         DataFolder(data).current()
     return closing(open_store(data, settings))
-
-
-def read_all(store: Store, topic: str, after: int = 0, at_once: int = 1000) -> Iterator[Entry]:
-    while entries := store.read(topic, after, at_once):
-        yield from entries
-        after = entries[-1].sequence

@@ -1,14 +1,25 @@
 """Opens the store in Redis, on one server or on a cluster, whichever the address leads to."""
 
+from contextlib import ExitStack, closing
+
 from retrieval.cluster.nodes import Nodes
 from service.stores.redis_cluster import ClusterStore
 from service.stores.redis_server import ServerStore
 
 
+def connect_redis(url: str, timeout: float, accept_loss: bool = False) -> ServerStore:
+    """Changes nothing, so that a Redis which turns out to be the wrong one stays as it was."""
+    with ExitStack() as on_failure:
+        nodes = on_failure.enter_context(closing(Nodes(url, timeout, accept_loss)))
+        store = ClusterStore(nodes) if nodes.topology.clustered else ServerStore(nodes)
+        on_failure.pop_all()
+    return store
+
+
 def open_redis(url: str, timeout: float) -> ServerStore:
-    nodes = Nodes(url, timeout)
-    try:
-        return ClusterStore(nodes) if nodes.topology.clustered else ServerStore(nodes)
-    except BaseException:
-        nodes.close()
-        raise
+    """Whichever store is there. One that has to be a data folder's is opened by `open_redis_store`."""
+    with ExitStack() as on_failure:
+        store = on_failure.enter_context(closing(connect_redis(url, timeout)))
+        store.establish()
+        on_failure.pop_all()
+    return store

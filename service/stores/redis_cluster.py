@@ -6,14 +6,16 @@ from functools import partial
 from itertools import chain, compress
 from typing import Any
 
+from xxhash import xxh3_64_hexdigest
+
 from retrieval.cluster.nodes import Call, Nodes
 from retrieval.cluster.topology import SLOTS, tag_in
 from retrieval.keys import key_of
 from service.stores import redis_scripts as scripts
-from service.stores.base import Entry
-from service.stores.journals import COUNTS
+from service.stores.contract import COUNTS, Entry
 from service.stores.records import Event, Remnant
-from service.stores.redis_server import Bucket, ServerStore, journal_call
+from service.stores.redis_keys import Bucket, journal_call
+from service.stores.redis_server import ServerStore
 
 BUCKETS = 128  # part of the stored format
 
@@ -38,11 +40,11 @@ class ClusterStore(ServerStore):
             return home.script(scripts.CLAIM, ["claims"], chain(*some))
 
         keys = [int(fingerprint, 16) for fingerprint, _ in claims]
-        return self._deal(keys, claims, call, partial(self.nodes.write, repeatable=True))
+        return self._deal(keys, claims, call, partial(self._redis.write, repeatable=True))
 
     def _forget(self, bucket: Bucket, fingerprints: list[bytes]) -> None:
         calls = [self._bucket(int(one, 16)).call("HDEL", "claims", one) for one in fingerprints]
-        self.nodes.write(calls, repeatable=True)
+        self._redis.write(calls, repeatable=True)
         super()._forget(bucket, fingerprints)
 
     def restore(self, kind: Remnant, pairs: Sequence[tuple[Any, Any]]) -> None:
@@ -54,27 +56,28 @@ class ClusterStore(ServerStore):
 
     # Every worker writes exposure counts all the time, so their journal holds only the names of the bodies.
 
-    def _lodge(self, bodies: list[bytes]) -> list[bytes]:
-        names = [os.urandom(8).hex().encode() for _ in bodies]
+    def _lodge(self, keys: list[str], bodies: list[bytes]) -> list[bytes]:
+        """A retry gets the same names, and so leaves no stray body."""
+        names = [xxh3_64_hexdigest(key.encode()).encode() for key in keys]
         calls = [self._lodged("SET", name, body) for name, body in zip(names, bodies, strict=True)]
-        self.nodes.write(calls, repeatable=True)
+        self._redis.write(calls, repeatable=True)
         return names
 
     def _lodged(self, command: str, name: bytes, *arguments: bytes) -> Call:
         return self._bucket(int(name, 16)).call(command, f"counts:{name.decode()}", *arguments)
 
-    def append(self, topic: str, entries: Sequence[tuple[str, bytes]]) -> None:
+    def append(self, topic: str, entries: Sequence[tuple[str, bytes]], once: bool = False) -> None:
         if topic == COUNTS:
-            names = self._lodge([body for _, body in entries])
+            names = self._lodge([key for key, _ in entries], [body for _, body in entries])
             entries = [(key, name) for (key, _), name in zip(entries, names, strict=True)]
-        super().append(topic, entries)
+        super().append(topic, entries, once)
 
     def read(self, topic: str, after: int = 0, limit: int = 1000) -> list[Entry]:
         if topic != COUNTS:
             return super().read(topic, after, limit)
         for _ in range(2):  # a squash may remove bodies between the two steps
             entries = super().read(topic, after, limit)
-            bodies = self.nodes.read([self._lodged("GET", entry.body) for entry in entries])
+            bodies = self._redis.read([self._lodged("GET", entry.body) for entry in entries])
             if None not in bodies:
                 break
         pairs = zip(entries, bodies, strict=True)
@@ -83,7 +86,8 @@ class ClusterStore(ServerStore):
     def squash(self, topic: str, through: int, body: bytes) -> None:
         if topic != COUNTS:
             return super().squash(topic, through, body)
-        call = journal_call(scripts.SQUASH, topic, (through, *self._lodge([body]), "report"))
-        dropped = self.nodes.write([call])[0]
-        self.nodes.write([self._lodged("UNLINK", name) for name in dropped], repeatable=True)
+        (name,) = self._lodge([os.urandom(8).hex()], [body])
+        call = journal_call(scripts.SQUASH, topic, (through, name, "report"))
+        dropped = self._redis.write([call])[0]
+        self._redis.write([self._lodged("UNLINK", name) for name in dropped], repeatable=True)
         return None

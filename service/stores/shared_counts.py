@@ -8,9 +8,8 @@ import msgspec
 import numpy as np
 
 from retrieval.keys import Keys
-from service.exposure import Counts, Exposure
-from service.stores.base import Entry, Store, read_all
-from service.stores.journals import COUNTS
+from service.exposure import Counts, Exposure, Tally
+from service.stores.contract import COUNTS, Entry, Store, read_all
 
 SQUASH_ENTRIES, SQUASH_BYTES = 5_000, 64 << 20  # the journal is summed up when it has grown by either
 COUNTS_AT_ONCE = 16  # a busy worker's entries are large
@@ -22,30 +21,48 @@ class SharedCounts:
         self.exposure = exposure
         self.position = 0  # in the journal
         self._origin = os.urandom(8).hex()
-        self._unsent: dict[str, list[Keys]] = defaultdict(list)
+        self._noted: dict[str, list[Keys]] = defaultdict(list)
+        self._unsent: dict[str, Tally] = defaultdict(Tally)
+        self._sealed: list[tuple[str, bytes]] = []
+        self._counted_at = 0.0
         self._entries = self._bytes = 0
 
     def count(self, arm: str, keys: Keys, now: float) -> None:
         self.exposure.note(arm, keys, now)
-        self._unsent[arm].append(keys)
+        self._noted[arm].append(keys)
+        self._counted_at = now
+
+    def add_up(self) -> None:
+        """Afterwards the unsent counts take room for each item, however often it was shown."""
+        self.exposure.settle()
+        while self._noted:
+            arm, parts = self._noted.popitem()
+            keys = np.concatenate(parts)
+            self._unsent[arm].add(keys, np.ones(len(keys)))
 
     def outgoing(self, now: float) -> list[tuple[str, bytes]]:
         """Journal entries for what this worker has counted since the last call."""
-        self.exposure.settle()
-        unsent, self._unsent = self._unsent, defaultdict(list)
-        arms = {}
-        for arm, parts in unsent.items():
-            keys, times = np.unique(np.concatenate(parts), return_counts=True)
-            arms[arm] = keys.tobytes(), times.astype(np.float64).tobytes()
-        return (
-            [(os.urandom(8).hex(), msgspec.msgpack.encode(Counts(self._origin, now, arms)))] if arms else []
-        )
+        self._seal(now)
+        entries, self._sealed = self._sealed, []
+        return entries
+
+    def _seal(self, now: float) -> None:
+        self.add_up()
+        unsent, self._unsent = self._unsent, defaultdict(Tally)
+        arms = {
+            arm: (one.index.keys.values.tobytes(), one.counts.values.tobytes()) for arm, one in unsent.items()
+        }
+        if arms:
+            self._sealed.append(
+                (os.urandom(8).hex(), msgspec.msgpack.encode(Counts(self._origin, now, arms)))
+            )
 
     def take_in(self, entries: Iterable[Entry]) -> None:
         for entry in entries:
             counts = _decode(entry.body)
             if not counts.origin:
                 # A sum replaces all that was counted here, so this worker's later entries count like any other's.
+                self._seal(self._counted_at)
                 self._origin = os.urandom(8).hex()
             else:
                 self._entries, self._bytes = self._entries + 1, self._bytes + len(entry.body)

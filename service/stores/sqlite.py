@@ -2,46 +2,22 @@
 
 import sqlite3
 import time
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from retrieval.errors import InputError
+from retrieval.errors import InputError, Unavailable
 from retrieval.keys import key_of
-from service.stores import records, sqlite_inbox
-from service.stores.base import Entry
-from service.stores.records import NOBODY, Event, ListRecord, Remnant, UserState
+from service.stores import records, sqlite_inbox, sqlite_marks, sqlite_schema
+from service.stores.contract import CONTROL, ITEMS, Entry
+from service.stores.records import NOBODY, Event, ListRecord, Mark, Remnant, UserState
 from service.stores.sqlite_file import SqliteFile, insert, look_up
+from service.stores.sqlite_schema import FORMAT, SEGMENT
 
-# Rows are indexed by user within segments: writes touch only the last segment's few pages,
-# and an erasure looks once into each.
-_SEGMENT = "id >> 13"
-_UPGRADES = (  # from each format to the next, starting with an empty file
-    f"""
-    CREATE TABLE lists (id INTEGER PRIMARY KEY, user INTEGER, ts REAL, body BLOB);
-    CREATE INDEX lists_by_user ON lists ({_SEGMENT}, user);
-    CREATE TABLE events (id INTEGER PRIMARY KEY, user INTEGER, ts REAL, body BLOB);
-    CREATE INDEX events_by_user ON events ({_SEGMENT}, user);
-    CREATE TABLE seen (fingerprint TEXT PRIMARY KEY, ts REAL) WITHOUT ROWID;
-    CREATE TABLE users (user INTEGER PRIMARY KEY, saves TEXT, hidden TEXT);
-    CREATE TABLE erased (user INTEGER PRIMARY KEY, until REAL);
-    CREATE TABLE journal (
-        topic TEXT, sequence INTEGER, key TEXT, body BLOB, UNIQUE (topic, sequence), UNIQUE (topic, key)
-    );""",
-    f"CREATE TABLE {sqlite_inbox.TABLE};",
-)
-FORMAT = len(_UPGRADES)
 _DELETED_AT_ONCE = 16
-_SAVES_DIGITS = records.RECENT_SAVES * records.KEY_DIGITS
-_EXTEND_USERS = f"""
-    INSERT INTO users VALUES {{}} ON CONFLICT DO UPDATE
-    SET saves = substr(saves || excluded.saves, -{_SAVES_DIGITS}), hidden = hidden || excluded.hidden"""
-_REMNANTS = {
-    "erased": ("erased", "user", "until"),
-    "seen": ("seen", "fingerprint", "ts"),
-    "state": ("users", "user", "saves || '|' || hidden"),
-}
+_IDENTITY = "SELECT id FROM identity"
+_REMNANTS = {"erased": ("erased", "user", "until"), "seen": ("seen", "fingerprint", "ts")}
 
 
 class SqliteStore:
@@ -55,11 +31,28 @@ class SqliteStore:
         self._file, self._inbox = SqliteFile(path, timeout, read_only), sqlite_inbox.Inbox()
         if not read_only:
             with self._file.alone() as db:
-                if upgrades := "".join(_UPGRADES[self._format() :]):
-                    db.execute("PRAGMA journal_mode = WAL")
-                    db.executescript(f"BEGIN; {upgrades} PRAGMA user_version = {FORMAT}; COMMIT")
+                if (version := self._format()) < FORMAT:
+                    sqlite_schema.upgrade(db, version)
         if (version := self._format()) > FORMAT:
             raise InputError(f"{path} has format {version}; upgrade evenrank to read it")
+        self.identity = (
+            self._file.query(_IDENTITY)[0][0] if version >= sqlite_schema.FIRST_WITH_IDENTITY else ""
+        )
+
+    def verify(self) -> None:
+        self._require_same(self._file.query(_IDENTITY)[0][0])
+
+    def _require_same(self, identity: str) -> None:
+        if identity != self.identity or not self._file.is_in_place():
+            raise Unavailable(
+                f"the store {self._file.path} has been deleted or replaced; put it back, and restart the service"
+            )
+
+    @contextmanager
+    def _writing(self) -> Iterator[sqlite3.Connection]:
+        with self._file.transaction() as db:
+            self.verify()
+            yield db
 
     def _format(self) -> int:
         return int(self._file.query("PRAGMA user_version")[0][0])
@@ -67,9 +60,8 @@ class SqliteStore:
     def add_events(self, events: Sequence[Event]) -> list[bool]:
         users = [key_of(event.user_id) for event in events]
         fingerprints = [event.fingerprint() for event in events]
-        accepted, rows = [], list[sqlite_inbox.Row]()
-        saves, hidden = defaultdict[int, str](str), defaultdict[int, str](str)
-        with self._file.transaction() as db:
+        accepted, rows, marks = [], list[sqlite_inbox.Row](), []
+        with self._writing() as db:
             known, erased = self._inbox.known(db, fingerprints), _erased_until(db, users)
             for event, user, fingerprint in zip(events, users, fingerprints, strict=True):
                 if fingerprint in known:
@@ -82,18 +74,15 @@ class SqliteStore:
                     continue
                 accepted.append(True)
                 rows.append((fingerprint, event.ts, user, _blob(event)))
-                if event.type == "save":
-                    saves[user] += event.item_digits()
-                elif event.type == "hide":
-                    hidden[user] += event.item_digits()
+                if mark := event.mark(user):
+                    marks.append(mark)
             self._inbox.add(db, rows)
-            states = [(user, saves[user][-_SAVES_DIGITS:], hidden[user]) for user in {*saves, *hidden}]
-            insert(db, _EXTEND_USERS, states)
+            sqlite_marks.apply(db, marks)
         return accepted
 
     def add_lists(self, lists: Sequence[ListRecord]) -> None:
         rows = [(key_of(record.user_id), record.ts, _blob(record)) for record in lists]
-        with self._file.transaction() as db:
+        with self._writing() as db:
             if erased := _erased_until(db, [user for user, _, _ in rows]):
                 rows = [
                     (user, ts, body) for user, ts, body in rows if user not in erased or ts > erased[user]
@@ -102,26 +91,29 @@ class SqliteStore:
 
     def users(self, user_ids: Sequence[str]) -> list[UserState]:
         keys = list(map(key_of, user_ids))
+        columns = "SELECT id, user, saves, hidden FROM identity"
         if len(keys) == 1:  # the usual case below capacity, and far less for SQLite to do
-            rows = self._file.query("SELECT * FROM users WHERE user = ?", keys[0])
+            rows = self._file.query(f"{columns} LEFT JOIN users ON user = ?", keys[0])
         else:
             rows = self._file.query(
-                "SELECT users.* FROM json_each(?) CROSS JOIN users ON user = value", str(keys)
+                f"{columns} LEFT JOIN users ON user IN (SELECT value FROM json_each(?))", str(keys)
             )
-        found = {user: digits for user, *digits in rows}
+        self._require_same(rows[0][0])
+        found = {user: digits for _, user, *digits in rows}
         return [UserState.from_digits(*found[key]) if key in found else NOBODY for key in keys]
 
     def erase(self, user_id: str, now: float) -> None:
         user = key_of(user_id)
-        with self._file.transaction() as db:
+        with self._writing() as db:
             db.execute("REPLACE INTO erased VALUES (?, ?)", (user, now + records.ERASURE_QUIET_SECONDS))
             db.execute("DELETE FROM users WHERE user = ?", (user,))
+            db.execute("DELETE FROM marks WHERE user = ?", (user,))
             db.execute("UPDATE inbox SET user = NULL, body = NULL WHERE user = ?", (user,))
             for table in ("lists", "events"):
                 db.execute(
                     f"WITH RECURSIVE segments(n) AS (SELECT min(id) >> 13 FROM {table} UNION ALL "
                     f"SELECT n + 1 FROM segments WHERE n < (SELECT max(id) >> 13 FROM {table})) "
-                    f"DELETE FROM {table} WHERE {_SEGMENT} IN segments AND user = ?",
+                    f"DELETE FROM {table} WHERE {SEGMENT} IN segments AND user = ?",
                     (user,),
                 )
         with self._file.alone() as db:
@@ -147,23 +139,57 @@ class SqliteStore:
         if kind == "seen":
             yield self._file.query("SELECT fingerprint, ts FROM inbox")
 
+    def marks(self) -> Iterator[list[Mark]]:
+        statement = "SELECT * FROM marks WHERE user BETWEEN ? AND ? ORDER BY arrival"
+        for users in self._file.pages("users", "user", "1"):
+            rows = self._file.query(statement, users[0][0], users[-1][0])
+            yield [Mark(user, kind, item, ts, bool(active)) for user, kind, item, ts, active, _ in rows]
+
+    def topics(self) -> list[str]:
+        return [topic for (topic,) in self._file.query("SELECT DISTINCT topic FROM journal")]
+
+    def is_empty(self) -> bool:
+        rows = [
+            f"SELECT 1 FROM {table}" for table in self._tables("lists", "events", "inbox", "users", "erased")
+        ]
+        rows += [
+            f"SELECT 1 FROM {one} WHERE topic IN ('{ITEMS}', '{CONTROL}')" for one in self._tables("journal")
+        ]
+        return not any(self._file.query(f"{statement} LIMIT 1") for statement in rows)
+
+    def last_written(self) -> float:
+        """The time of the newest thing in the store, in seconds."""
+        times = dict.fromkeys(("lists", "events", "inbox"), "ts")
+        times |= {"journal": "sequence / 1e6", "erased": f"until - {records.ERASURE_QUIET_SECONDS}"}
+        newest = (
+            self._file.query(f"SELECT max({times[table]}) FROM {table}") for table in self._tables(*times)
+        )
+        return float(max((rows[0][0] or 0 for rows in newest), default=0))
+
+    def _tables(self, *names: str) -> list[str]:
+        """Those of them that there are: a file that is opened read-only may have any format."""
+        return [name for (name,) in self._file.query("SELECT name FROM sqlite_schema") if name in names]
+
     def expire(self, before: float) -> None:
         """A little at a time, so that other writers get their turn."""
-        with self._file.transaction() as db:
+        with self._writing() as db:
             self._inbox.file(db)
         for table, key in (("lists", "id"), ("events", "id"), ("seen", "fingerprint")):
             for rows in self._file.pages(table, key, "ts", "ts < ?", before):
                 statement = f"DELETE FROM {table} WHERE {key} BETWEEN ? AND ? AND ts < ?"
-                with self._file.transaction() as db:
+                with self._writing() as db:
                     db.execute(statement, (rows[0][0], rows[-1][0], before))
+        for rows in self._file.pages("marks", "user", "1", sqlite_marks.EXPIRED, before):
+            with self._writing() as db:
+                sqlite_marks.expire(db, list({user for user, _ in rows}), before)
         self._file.disconnect()
 
-    def append(self, topic: str, entries: Sequence[tuple[str, bytes]]) -> None:
-        with self._file.transaction() as db:
+    def append(self, topic: str, entries: Sequence[tuple[str, bytes]], once: bool = False) -> None:
+        with self._writing() as db:
             (last,) = db.execute("SELECT max(sequence) FROM journal WHERE topic = ?", (topic,)).fetchone()
             first = max((last or 0) + 1, time.time_ns() // 1000)
             rows = [(topic, sequence, *entry) for sequence, entry in enumerate(entries, first)]
-            insert(db, "REPLACE INTO journal VALUES {}", rows)
+            insert(db, f"INSERT OR {'IGNORE' if once else 'REPLACE'} INTO journal VALUES {{}}", rows)
 
     def read(self, topic: str, after: int = 0, limit: int = 1000) -> list[Entry]:
         statement = (
@@ -177,10 +203,10 @@ class SqliteStore:
             "DELETE FROM journal WHERE rowid IN "
             f"(SELECT rowid FROM journal WHERE topic = ? AND sequence < ? LIMIT {_DELETED_AT_ONCE})"
         )
-        with self._file.transaction() as db:
+        with self._writing() as db:
             changed = db.execute(replace, (body, topic, through)).rowcount
         while changed:  # a few at a time, so that other writers get their turn
-            with self._file.transaction() as db:
+            with self._writing() as db:
                 changed = db.execute(delete, (topic, through)).rowcount
         self._file.disconnect()
 

@@ -14,6 +14,7 @@ from retrieval.changes import Change
 from retrieval.errors import InputError, Unavailable
 from retrieval.keys import keys_of
 from service.exposure import Exposure
+from service.jobs.adopt import adopt_store
 from service.jobs.migrate import migrate
 from service.model import Model
 from service.opening import opened
@@ -55,14 +56,21 @@ def test_everything_moves(cluster, data, origin, request):
         journals.set_stopped(old, "trial", True)
         count(old, "a", "a", "b")
 
+        users = ["u", "u0", "u1", "u2", "gone"]
+
+        def contents(store):
+            journal = store.read(journals.ITEMS), journals.read_control(store)
+            return stored(store.events()), stored(store.lists()), repr(store.users(users)), journal
+
+        before = contents(old)
         assert migrate(data, cluster.settings, url).records["events"] == 30
-        with opened(None, cluster.settings) as (engine, new):
-            assert (stored(new.events()), stored(new.lists())) == (stored(old.events()), stored(old.lists()))
-            users = ["u", "u0", "u1", "u2", "gone"]
-            assert repr(new.users(users)) == repr(old.users(users))
+        with pytest.raises(Unavailable):
+            old.add_events([event("left behind")])
+        with opened(data, cluster.settings) as (engine, new):
+            assert contents(new) == before
             repeats = [event(3, user="other"), event("erased", user="other"), event("late", user="gone")]
             assert new.add_events([*repeats, event("fresh")]) == [False, False, False, True]
-            assert (journals.read_control(new), engine.model.name) == (journals.read_control(old), "m1")
+            assert engine.model.name == "m1"
             assert shown(new, "a", "b") == [2, 1]
             assert (engine.retriever.size, engine.retriever.unknown(["new", "00001"])) == (2000, ["00001"])
             new.erase("u", 200.0)
@@ -71,7 +79,7 @@ def test_everything_moves(cluster, data, origin, request):
 
 
 def test_a_cluster_in_use_is_not_moved_into(cluster, data):
-    with closing(open_store(data, cluster.settings)) as store:
+    with closing(open_store(None, cluster.settings)) as store:
         store.add_events([event(1)])
     with pytest.raises(InputError, match="already holds"):
         migrate(data, cluster.settings)
@@ -117,6 +125,23 @@ def test_commands_work_on_a_moved_folder(cluster, data, tmp_path):
     assert json.loads(on_cluster("train", "--json"))["model"]
     policies = json.loads(on_cluster("evaluate", "--json", "--sample", 30))["policies"]
     assert policies["inclusive"]["div_at_k"] > 0.8
+
+
+def test_one_emptied_shard_is_noticed_until_the_loss_is_accepted(cluster, data):
+    users = [f"u{n}" for n in range(30)]
+    with closing(open_store(data, cluster.settings)) as store:
+        store.add_events([event(user, "hide", user) for user in users])
+        cluster.node(cluster.primaries()[1]).flushall()
+        late = [event(f"late {user}", user=user) for user in users]
+        for use in (store.verify, lambda: store.users(users), lambda: store.add_events(late)):
+            with pytest.raises(Unavailable, match="emptied"):
+                use()
+        for folder in (data, None):
+            with pytest.raises(InputError, match=r"lost its data.*adopt-store"):
+                open_store(folder, cluster.settings)
+        adopt_store(data, cluster.settings)
+        assert 0 < sum(len(state.hidden) for state in store.users(users)) < 30
+    open_store(data, cluster.settings).close()
 
 
 def test_users_and_counts_are_spread_over_the_shards(cluster, tmp_path):

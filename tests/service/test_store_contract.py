@@ -15,7 +15,7 @@ from service.stores import sqlite_inbox
 from service.stores.base import open_store, read_all
 from service.stores.records import ERASURE_QUIET_SECONDS, RECENT_SAVES, Event, ListRecord, encode
 from service.stores.sqlite import SqliteStore
-from tests.running import Service, free_port, run
+from tests.running import free_port
 
 
 def event(number, kind="save", user="u", item="i", ts=100.0):
@@ -62,19 +62,56 @@ class StoreContract:
             assert sum(pool.map(send, range(4))) == 300
         assert stored(store.events()) == sorted(events, key=repr)
 
-    def test_user_state_matches_a_plain_replay(self, store):
-        draw = random.Random(1)
+    @pytest.mark.parametrize("seed", range(3))
+    def test_user_state_matches_a_replay_by_event_time(self, store, seed):
+        """Events arrive in any order, with ties and retries, and the older half then expires."""
+        draw, kinds = random.Random(seed), ["save", "save", "save", "unsave", "hide", "unhide", "click"]
         events = [
-            event(n, draw.choice(["save", "hide", "click"]), draw.choice("abc"), str(n)) for n in range(500)
+            event(n, draw.choice(kinds), draw.choice("abc"), str(draw.randrange(60)), draw.randrange(40) / 4)
+            for n in range(900)
         ]
-        for at in range(0, 500, 125):
-            store.add_events(events[at : at + 125])
-        for user, state in zip("abcz", store.users(list("abcz")), strict=True):
-            saves, hidden = (
-                [key_of(e.item_id) for e in events if (e.user_id, e.type) == (user, kind)]
-                for kind in ("save", "hide")
-            )
-            assert (state.saves.tolist(), state.hidden.tolist()) == (saves[-RECENT_SAVES:], hidden)
+
+        def check(sent, saved_since=0):
+            for user, state in zip("abcz", store.users(list("abcz")), strict=True):
+                held = {"save": {}, "hide": {}}
+                for one in sorted(sent, key=lambda one: one.ts):
+                    if one.user_id == user and one.type != "click":
+                        held[one.type.removeprefix("un")].pop(one.item_id, None)
+                        if one.type in held:
+                            held[one.type][one.item_id] = one.ts
+                saves = [key_of(item) for item, ts in held["save"].items() if ts >= saved_since]
+                assert state.saves.tolist() == saves[-RECENT_SAVES:]
+                assert sorted(state.hidden.tolist()) == sorted(map(key_of, held["hide"]))
+
+        end = 0
+        while end < len(events):
+            start, end = end, end + draw.choice([1, 2, 30, 100])
+            store.add_events(events[start:end] + draw.sample(events[:start], min(start, 5)))
+            check(events[:end])
+        for before in (5, 9, 11):
+            store.expire(before)
+            check(events, before)
+
+    def test_the_largest_batches_of_one_user_are_kept_and_undone(self, store):
+        for kind in ("hide", "save"):
+            assert all(store.add_events([event(f"{kind}{n}", kind, item=str(n)) for n in range(10_000)]))
+        for kind in ("unhide", "unsave"):
+            store.add_events([event(f"{kind}{n}", kind, item=str(n)) for n in range(30, 10_000)])
+        (state,), left = store.users(["u"]), [key_of(str(n)) for n in range(30)]
+        assert (state.saves.tolist(), sorted(state.hidden.tolist())) == (left[-RECENT_SAVES:], sorted(left))
+
+    def test_nothing_is_left_of_a_user_whose_saves_expired_or_who_was_erased(self, store):
+        store.add_events([event(1), event(2, "unhide"), event(3, "hide", "erased"), event(4, user="erased")])
+        store.erase("erased", 150.0)
+        store.expire(200.0)
+        assert stored(store.marks()) == [] and len(store.users(["u"])[0].saves) == 0
+
+    def test_an_append_that_is_made_once_can_be_retried(self, store):
+        store.append("counts", [("a", b"1")], once=True)
+        before = store.read("counts")
+        store.append("counts", [("a", b"1"), ("b", b"2")], once=True)
+        assert store.read("counts")[0] == before[0]
+        assert [entry.body for entry in store.read("counts", before[0].sequence)] == [b"2"]
 
     def test_an_erased_user_stays_erased(self, store):
         store.add_events([event(1, "hide"), event(2, user="other")])
@@ -163,6 +200,18 @@ class TestSqlite(StoreContract):
         store.erase("someone-in-particular", 200.0)
         assert not any(b"someone-in-particular" in file.read_bytes() for file in tmp_path.iterdir())
 
+    def test_only_the_owner_can_read_a_new_or_an_older_store(self, store, opener, tmp_path):
+        def modes():
+            return {file.name: file.stat().st_mode & 0o777 for file in tmp_path.glob("store.sqlite*")}
+
+        store.add_events([event(1)])
+        private = dict.fromkeys(["store.sqlite", "store.sqlite-wal", "store.sqlite-shm"], 0o600)
+        assert modes() == private
+        for name in private:
+            (tmp_path / name).chmod(0o644)
+        opener().close()
+        assert modes() == private
+
     def test_workers_that_take_turns_match_a_plain_replay(self, store, opener):
         draw, seen, kept, erased = random.Random(2), {}, {}, set()
         with closing(opener()) as other:
@@ -222,8 +271,8 @@ def test_a_sqlite_store_of_the_first_format_opens_whole(tmp_path):
         assert (stored(store.events()), stored(store.lists())) == ([hide, event(3)], [listed()])
         assert store.users(["u"])[0].hidden.tolist() == [key_of("i")]
     with closing(sqlite3.connect(path)) as db:
-        assert db.execute("PRAGMA user_version").fetchone() == (2,)
-        db.execute("PRAGMA user_version = 3")
+        assert db.execute("PRAGMA user_version").fetchone() == (3,)
+        db.execute("PRAGMA user_version = 4")
     with pytest.raises(InputError, match="upgrade evenrank"):
         SqliteStore(path, 1)
 
@@ -233,15 +282,16 @@ class TestRedis(StoreContract):
     def opener(self, tmp_path, redis_server):
         return lambda: open_store(tmp_path, Settings(redis_url=redis_server.url))
 
+    @pytest.mark.parametrize("kind", ["hide", "save"])
+    def test_what_redis_writes_for_one_users_batch_is_linear(self, store, redis_server, kind):
+        """The append-only file gets every write that a script makes, so its growth measures the work."""
 
-def test_commands_follow_the_store_that_the_service_chose(data, redis_server, tmp_path):
-    logs = "logs", "--data", data, "--out", tmp_path / "log.csv"
-    with Service(data, env={"EVENRANK_REDIS_URL": redis_server.url}):
-        done = run(*logs, check=False)
-    assert done.returncode and "set EVENRANK_REDIS_URL" in done.stderr
-    assert not (tmp_path / "log.csv").exists()
-    with Service(data) as service:
-        assert "store_changed" in service.output() and "0 rows" in run(*logs).stdout
+        def growth(size):
+            before = redis_server.client.info("persistence")["aof_current_size"]
+            store.add_events([event(f"{size}/{n}", kind, str(size), str(n)) for n in range(size)])
+            return redis_server.client.info("persistence")["aof_current_size"] - before
+
+        assert growth(4_000) < 4.2 * growth(1_000)
 
 
 def test_a_stopped_redis_is_reported_with_its_remedy(tmp_path):

@@ -1,0 +1,40 @@
+"""Gives a data folder to the store in the settings, when its own is lost or has been replaced on purpose."""
+
+from contextlib import closing
+from pathlib import Path
+
+from retrieval.cluster.registry import JOB_TIMEOUT
+from retrieval.data_folder import DataFolder
+from retrieval.errors import InputError
+from service.settings import Settings
+from service.stores import ownership
+from service.stores.ownership import SQLITE_FILE, Move, Owner
+from service.stores.redis import connect_redis
+from service.stores.sqlite import SqliteStore
+
+
+def adopt_store(data: Path, settings: Settings) -> bool:
+    """Deletes no data. Returns whether the adopted store is empty."""
+    if settings.retrieval == "faiss":
+        DataFolder(data).current()  # a mistyped folder does not get a store
+    path = data / SQLITE_FILE
+    if not settings.redis_url:
+        if not path.exists():
+            ownership.remove_sqlite(data)  # the lost file's write-ahead log
+        with closing(SqliteStore(path, JOB_TIMEOUT)) as sqlite:
+            ownership.record_owner(data, Owner("sqlite", sqlite.identity))
+            return sqlite.is_empty()
+    with closing(connect_redis(settings.redis_url, JOB_TIMEOUT, settings.redis_accept_loss)) as redis:
+        (move := Move.into(redis)).require_finished()
+        try:
+            ownership.require_spare_sqlite(data, Owner("redis", redis.identity), move)
+        except InputError:
+            raise InputError(
+                f"{path} holds feedback or live changes, which erasure in Redis would miss; "
+                f"move them with `evenrank migrate --data {data}`, or delete that file and run this again"
+            ) from None
+        redis.establish(accept_gaps=True)
+        if data.is_dir():
+            ownership.record_owner(data, Owner("redis", redis.identity))
+            ownership.remove_sqlite(data)
+        return redis.is_empty()
