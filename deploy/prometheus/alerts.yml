@@ -13,6 +13,14 @@ groups:
       - record: job:evenrank_degraded:ratio5m
         expr: >
           sum by (job) (rate(evenrank_lists_degraded_total[5m])) / sum by (job) (rate(evenrank_lists_total[5m]))
+      - record: job_policy:evenrank_div_at_first_screen:ratio30m
+        expr: >
+          sum by (job, policy) (rate(evenrank_first_screens_all_tones_total[30m]))
+          / (sum by (job, policy) (rate(evenrank_first_screens_total[30m])) > 0)
+      - record: job_policy:evenrank_div_at_first_screen:ratio1d
+        expr: >
+          sum by (job, policy) (rate(evenrank_first_screens_all_tones_total[1d]))
+          / (sum by (job, policy) (rate(evenrank_first_screens_total[1d])) > 0)
       - record: job_policy:evenrank_div_at_k:ratio30m
         expr: >
           sum by (job, policy) (rate(evenrank_lists_all_tones_total[30m]))
@@ -59,6 +67,16 @@ groups:
         labels: { severity: ticket }
         annotations:
           summary: "Div@k of {{ $labels.policy }} is more than 0.05 below the last day's"
+      - alert: EvenrankFirstScreenFell
+        # Tones that slip to the end of the list leave Div@k as it was.
+        expr: >
+          job_policy:evenrank_div_at_first_screen:ratio1d{policy!="utility"}
+          - job_policy:evenrank_div_at_first_screen:ratio30m > 0.05
+          and sum by (job, policy) (increase(evenrank_first_screens_total[30m])) > 1000
+        for: 15m
+        labels: { severity: ticket }
+        annotations:
+          summary: "First-screen coverage of {{ $labels.policy }} is more than 0.05 below the last day's"
       - alert: EvenrankGiniRose
         # The Gini is 0 until something is counted, and that is no baseline.
         expr: job_of:evenrank_gini:max - avg_over_time((job_of:evenrank_gini:max > 0)[1d:]) > 0.05

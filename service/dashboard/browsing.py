@@ -24,6 +24,7 @@ class Facts(TypedDict):
     attributes: list[str]
     defaults: dict[str, Any]
     floor: float
+    first_screen: int
 
 
 class Found(TypedDict):
@@ -54,6 +55,7 @@ async def catalog_facts(worker: CurrentWorker) -> Facts:
         attributes=await worker.using_catalog(lambda: list(retriever.attribute_names)),
         defaults=policy.defaults,
         floor=policy.floor,
+        first_screen=policy.first_screen,
     )
 
 

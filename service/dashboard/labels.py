@@ -128,7 +128,9 @@ def _without_label(catalog: Catalog, rows: Rows) -> Rows:
 
 def _labelled_live(store: Store) -> Keys:
     changes = journals.as_changes(read_all(store, journals.ITEMS))
-    return keys_of(dict.fromkeys(change.item_id for change in changes if change.field == TONE))
+    return keys_of(
+        dict.fromkeys(change.item_id for change in changes if change.field == TONE and change.value)
+    )
 
 
 def _written(rows: list[tuple[str, str, str]], extension: str) -> bytes:

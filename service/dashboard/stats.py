@@ -9,20 +9,40 @@ from fastapi import APIRouter
 from ranking.arrays import Floats
 from ranking.metrics import gini, lorenz, shares
 from service.exposure import SAVES
-from service.http.metrics import BOUNDS, COVERED, DEGRADED, GROUPS, LISTS, POLICIES, ROUTES, STAGES, Table
+from service.http.metrics import (
+    BOUNDS,
+    COVERED,
+    DEGRADED,
+    FIRST_SCREENS,
+    FIRST_SCREENS_COVERED,
+    GROUPS,
+    LISTS,
+    POLICIES,
+    ROUTES,
+    STAGES,
+    WEIGHTED,
+    Table,
+)
 from service.http.routing import CurrentWorker
 
 router = APIRouter(tags=["Operations"])
 
 
 class PolicyStats(TypedDict):
-    """`tone_shares` are of the labelled items listed."""
+    """Tone shares are of the labelled items listed; the weighted ones count position p as 1 / log2(1 + p).
+
+    Only a first page has a first screen, so `div_at_first_screen` is null until one is served.
+    """
 
     lists: int
     lists_all_tones: int
     lists_degraded: int
     div_at_k: float
+    first_screens: int
+    first_screens_all_tones: int
+    div_at_first_screen: float | None
     tone_shares: dict[str, float]
+    weighted_tone_shares: dict[str, float]
     unlabelled_share: float
 
 
@@ -85,13 +105,18 @@ def live_stats(worker: CurrentWorker) -> Stats:  # not async: a large catalog's 
 
 
 def _policy(row: Table, tones: tuple[str, ...]) -> PolicyStats:
-    groups = row[GROUPS : GROUPS + len(tones) + 1]
+    groups, weighted = row[GROUPS : GROUPS + len(tones) + 1], row[WEIGHTED : WEIGHTED + len(tones)]
+    screens, covered_screens = int(row[FIRST_SCREENS]), int(row[FIRST_SCREENS_COVERED])
     return PolicyStats(
         lists=int(row[LISTS]),
         lists_all_tones=int(row[COVERED]),
         lists_degraded=int(row[DEGRADED]),
         div_at_k=float(row[COVERED] / row[LISTS]),
+        first_screens=screens,
+        first_screens_all_tones=covered_screens,
+        div_at_first_screen=covered_screens / screens if screens else None,
         tone_shares=dict(zip(tones, shares(groups[:-1]).tolist(), strict=True)),
+        weighted_tone_shares=dict(zip(tones, shares(weighted).tolist(), strict=True)),
         unlabelled_share=float(shares(groups)[-1]),
     )
 

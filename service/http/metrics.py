@@ -11,11 +11,11 @@ from numba import njit
 from numpy.typing import NDArray
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 
-from ranking.metrics import gini, shares
+from ranking.metrics import gini, position_weights, shares
 from service.engine import Engine
 from service.exposure import SAVES
 from service.http.shared_rows import SharedRows
-from service.queries import PolicyName
+from service.queries import MAX_LIST, PolicyName
 from service.slate import Slate
 
 STAGES = ("retrieve", "score", "diversify")
@@ -30,14 +30,18 @@ COUNTERS = {
 }
 _COUNTER_NUMBERS = {name: number for number, name in enumerate(COUNTERS)}
 BOUNDS = np.array([step * 10.0**power for power in range(-5, 1) for step in (1, 2.5, 5)] + [np.inf])
-LISTS, COVERED, DEGRADED, GROUPS = range(4)  # the columns of `lists`; GROUPS is the first of up to 13
+# The columns of `lists`. GROUPS and WEIGHTED each start a run with a column for each tone, and for no tone.
+LISTS, COVERED, DEGRADED, FIRST_SCREENS, FIRST_SCREENS_COVERED, GROUPS = range(6)
+MAX_GROUPS = 13
+WEIGHTED = GROUPS + MAX_GROUPS
+_POSITION_WEIGHTS = position_weights(np.arange(1, MAX_LIST + 1))
 
 LAYOUT = np.dtype(
     [
         ("stages", float, (len(STAGES), len(BOUNDS) + 1)),  # buckets, then the sum
         ("routes", float, (len(ROUTES), len(BOUNDS) + 1)),
         ("statuses", float, (len(ROUTES), 600)),
-        ("lists", float, (len(POLICIES), GROUPS + 13)),
+        ("lists", float, (len(POLICIES), WEIGHTED + MAX_GROUPS)),
         ("counters", float, len(COUNTERS)),
     ]
 )
@@ -58,8 +62,7 @@ class Metrics:
         )
 
     def list_served(self, slate: Slate, degraded: bool) -> None:
-        policy, tones = POLICIES.index(slate.policy), len(slate.search.groups) - 1
-        _list(self._stages, self._lists, policy, slate.groups, tones, degraded, slate.seconds)
+        _count_list(self._stages, self._lists, slate, degraded)
 
     def answered(self, route: int, status: int, seconds: float) -> None:
         _answer(self._routes, self._statuses, route, status, seconds)
@@ -69,7 +72,7 @@ class Metrics:
 
     def compile(self, slate: Slate) -> None:
         """Runs the counting code once, on copies."""
-        _list(self._stages.copy(), self._lists.copy(), 0, slate.groups, 1, False, slate.seconds)
+        _count_list(self._stages.copy(), self._lists.copy(), slate, False)
         _answer(self._routes.copy(), self._statuses.copy(), 0, 200, 0.0)
 
     def totals(self) -> dict[str, Table]:
@@ -103,31 +106,54 @@ class Metrics:
         yield GaugeMetricFamily("evenrank_store_up", "Whether the store answers and takes writes", store_up)
 
 
+def _count_list(stages: Table, lists: Table, slate: Slate, degraded: bool) -> None:
+    counts, tones = lists[POLICIES.index(slate.policy)], len(slate.search.groups) - 1
+    _observe_stages(stages, slate.seconds)
+    _count_tones(counts, slate.groups, tones, len(slate.cursor.shown), slate.arm.first_screen)
+    if degraded:
+        counts[DEGRADED] += 1
+
+
 def _list_families(lists: Table, tones: tuple[str, ...]) -> Iterator[Metric]:
     for column, name, meaning in (
         (LISTS, "lists", "Lists served"),
         (COVERED, "lists_all_tones", "Lists that held every tone"),
         (DEGRADED, "lists_degraded", "Lists served without the store or a shard"),
+        (FIRST_SCREENS, "first_screens", "First pages served"),
+        (FIRST_SCREENS_COVERED, "first_screens_all_tones", "First pages with every tone in the first screen"),
     ):
         counter = CounterMetricFamily(f"evenrank_{name}", meaning, labels=["policy"])
         for policy, counts in zip(POLICIES, lists, strict=True):
             counter.add_metric([policy], counts[column])
         yield counter
-    coverage = GaugeMetricFamily(
-        "evenrank_div_at_k", "Share of lists with every tone, since the start", labels=["policy"]
-    )
-    shown = CounterMetricFamily("evenrank_impressions", "Items listed", labels=["policy", "tone"])
+    for covered, of, name, meaning in (
+        (COVERED, LISTS, "div_at_k", "lists with every tone"),
+        (FIRST_SCREENS_COVERED, FIRST_SCREENS, "div_at_first_screen", "first screens with every tone"),
+    ):
+        coverage = GaugeMetricFamily(
+            f"evenrank_{name}", f"Share of {meaning}, since the start", labels=["policy"]
+        )
+        for policy, counts in zip(POLICIES, lists, strict=True):
+            if counts[of]:
+                coverage.add_metric([policy], counts[covered] / counts[of])
+        yield coverage
+    yield from _tone_families(lists[:, GROUPS:WEIGHTED], tones, "evenrank", "listed")
+    yield from _tone_families(lists[:, WEIGHTED:], tones, "evenrank_weighted", "listed, weighted by position")
+
+
+def _tone_families(table: Table, tones: tuple[str, ...], prefix: str, counted: str) -> Iterator[Metric]:
+    labels = ["policy", "tone"]
+    shown = CounterMetricFamily(f"{prefix}_impressions", f"Items {counted}", labels=labels)
     share = GaugeMetricFamily(
-        "evenrank_tone_share", "Share of labelled items listed, since the start", labels=["policy", "tone"]
+        f"{prefix}_tone_share", f"Share of labelled items {counted}, since the start", labels=labels
     )
-    for policy, counts in zip(POLICIES, lists, strict=True):
-        for tone, count in zip((*tones, "unlabelled"), counts[GROUPS:], strict=False):
+    for policy, counts in zip(POLICIES, table, strict=True):
+        for tone, count in zip((*tones, "unlabelled"), counts, strict=False):
             shown.add_metric([policy, tone], count)
-        if counts[LISTS]:
-            coverage.add_metric([policy], counts[COVERED] / counts[LISTS])
-            for tone, part in zip(tones, shares(counts[GROUPS : GROUPS + len(tones)]), strict=True):
+        if counts.any():
+            for tone, part in zip(tones, shares(counts[: len(tones)]), strict=True):
                 share.add_metric([policy, tone], part)
-    yield from (coverage, shown, share)
+    yield from (shown, share)
 
 
 def _histogram(name: str, meaning: str, label: str, values: tuple[str, ...], table: Table) -> Metric:
@@ -151,21 +177,25 @@ def _answer(routes: Table, statuses: Table, route: int, status: int, seconds: fl
 
 
 @njit(cache=True)
-def _list(
-    stages: Table,
-    lists: Table,
-    policy: int,
-    groups: NDArray[np.int8],
-    tones: int,
-    degraded: bool,
-    stage_seconds: tuple[float, ...],
-) -> None:
+def _observe_stages(stages: Table, stage_seconds: tuple[float, ...]) -> None:
     for stage, seconds in enumerate(stage_seconds):
         _observe(stages[stage], seconds)
-    missing = (1 << tones) - 1
-    for group in groups:
-        lists[policy, GROUPS + group] += 1
+
+
+@njit(cache=True)
+def _count_tones(
+    counts: Table, groups: NDArray[np.int8], tones: int, earlier: int, first_screen: int
+) -> None:
+    """Adds a page to its policy's `counts`. `earlier` is the number of items on the pages before it."""
+    missing = missing_on_screen = (1 << tones) - 1  # a bit for each tone
+    for place, group in enumerate(groups):
+        counts[GROUPS + group] += 1
+        counts[WEIGHTED + group] += _POSITION_WEIGHTS[earlier + place]
         missing &= ~(1 << group)
-    lists[policy, LISTS] += 1
-    lists[policy, COVERED] += missing == 0
-    lists[policy, DEGRADED] += degraded
+        if place < first_screen:
+            missing_on_screen = missing
+    counts[LISTS] += 1
+    counts[COVERED] += missing == 0
+    if not earlier:
+        counts[FIRST_SCREENS] += 1
+        counts[FIRST_SCREENS_COVERED] += missing_on_screen == 0

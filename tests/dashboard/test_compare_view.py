@@ -24,7 +24,7 @@ def pasted_curl(page):
 def test_the_demo_opens_on_the_point_and_browsing_is_not_counted(demo, visit):
     before = get(demo, "/stats")
     page = visit(demo)
-    expect(page.get_by_role("region", name="Diversified")).to_contain_text("4 of 4 tones")
+    expect(page.get_by_role("region", name="Diversified")).to_contain_text("4 of 4 tones in the first 8")
     expect(page.get_by_role("region", name="By utility")).to_contain_text("is missing")
     expect(page.locator(".card svg.outfit")).to_have_count(40)
     for tone in ("Lightest", "Second lightest", "Second darkest", "Darkest"):

@@ -16,14 +16,20 @@ def label_of(service, item_id):
 def test_monitor_follows_traffic(demo, visit):
     page = visit(demo, "#/monitor")
     expect(page.get_by_role("region", name="In use")).to_contain_text(get(demo, "/readyz")["snapshot"])
-    lists = [demo.related(f"{item:05}", policy="discovery", k=6)["items"] for item in range(40)]
-    covered = sum(len({item["skin_tone"] for item in items} - {None}) == 4 for items in lists)
-    expect(page.get_by_role("region", name="Tone shares")).to_contain_text(
-        f"Div@k {covered / 40:.1%} · 40 lists"
+    lists = [demo.related(f"{item:05}", policy="discovery", diversity=0.2)["items"] for item in range(40)]
+    on_screen, in_all = (
+        sum(len({item["skin_tone"] for item in items[:k]} - {None}) == 4 for items in lists) / 40
+        for k in (8, 20)
     )
+    shares = page.get_by_role("region", name="Tone shares")
+    expect(shares).to_contain_text(f"First screen {on_screen:.1%} · Div@k {in_all:.1%} · 40 lists")
+    stats = get(demo, "/stats")["policies"]["discovery"]
+    weighted, plain = stats["weighted_tone_shares"]["darkest"], stats["tone_shares"]["darkest"]
+    expect(shares).to_contain_text(f"Darkest {weighted:.0%} ({plain:.0%})")
     gini = get(demo, "/stats")["concentration"]["impressions"]["gini"]
     expect(page.get_by_role("region", name="Lorenz curve")).to_contain_text(f"Impressions, Gini {gini:.2f}")
-    expect(page.get_by_role("region", name="Live Div@k").locator("circle.third")).to_be_visible()
+    for chart in ("Live first-screen coverage", "Live Div@k"):
+        expect(page.get_by_role("region", name=chart).locator("circle.third")).to_be_visible()
     expect(page.get_by_role("region", name="Latency")).to_contain_text("/related-items")
 
 

@@ -87,6 +87,28 @@ tests:
           - exp_labels: { job: evenrank, policy: inclusive, severity: ticket }
             exp_annotations: { summary: "Div@k of inclusive is more than 0.05 below the last day's" }
 
+  - name: first-screen coverage falls while Div@k holds, and not for the control, a steady low level or thin traffic
+    interval: 1m
+    input_series:
+      - { series: 'evenrank_first_screens_total{job="evenrank", policy="inclusive"}', values: 0+100x360 }
+      - { series: 'evenrank_first_screens_all_tones_total{job="evenrank", policy="inclusive"}', values: 0+90x300 27070+70x59 }
+      - { series: 'evenrank_first_screens_total{job="evenrank", policy="utility"}', values: 0+100x360 }
+      - { series: 'evenrank_first_screens_all_tones_total{job="evenrank", policy="utility"}', values: 0+20x300 6000x59 }
+      - { series: 'evenrank_first_screens_total{job="low", policy="inclusive"}', values: 0+100x360 }
+      - { series: 'evenrank_first_screens_all_tones_total{job="low", policy="inclusive"}', values: 0+40x360 }
+      - { series: 'evenrank_first_screens_total{job="thin", policy="inclusive"}', values: 0+1x360 }
+      - { series: 'evenrank_first_screens_all_tones_total{job="thin", policy="inclusive"}', values: 0+1x300 300x59 }
+      - { series: 'evenrank_lists_total{job="evenrank", policy="inclusive"}', values: 0+100x360 }
+      - { series: 'evenrank_lists_all_tones_total{job="evenrank", policy="inclusive"}', values: 0+90x360 }
+    alert_rule_test:
+      - { eval_time: 6h, alertname: EvenrankDivAtKFell }
+      - { eval_time: 5h, alertname: EvenrankFirstScreenFell }
+      - eval_time: 6h
+        alertname: EvenrankFirstScreenFell
+        exp_alerts:
+          - exp_labels: { job: evenrank, policy: inclusive, severity: ticket }
+            exp_annotations: { summary: "First-screen coverage of inclusive is more than 0.05 below the last day's" }
+
   - name: the Gini rises from 0.4 to 0.55, and not for a fall or the first counts
     interval: 1m
     input_series:

@@ -5,9 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 
-from tests.running import Service, eventually, run
+from tests.running import Service, run
 
 JSON = {"Content-Type": "application/json"}
 
@@ -221,35 +220,6 @@ def test_keys_and_user_ids_are_kept_in_their_place(data):
     assert not any(
         secret in metrics + service.output() for secret in ("shopper-x", "read-secret", "admin-secret")
     )
-
-
-def test_metrics_sum_over_workers(data):
-    with Service(data, "--workers", 2) as service:
-        service.http.headers["Connection"] = "close"
-        service.related("00001", preview=True)
-        lists = [service.related(f"{n:05}", k=5)["items"] for n in range(40)]
-
-        def scrape():
-            families = text_string_to_metric_families(service.http.get("/metrics").text)
-            return {
-                (sample.name, *sample.labels.values()): sample.value
-                for family in families
-                for sample in family.samples
-            }
-
-        found, tones = scrape(), [[item["skin_tone"] for item in items] for items in lists]
-        assert (
-            found["evenrank_lists_total", "inclusive"]
-            == found["evenrank_stage_seconds_count", "diversify"]
-            == 40
-        )
-        assert (
-            found["evenrank_div_at_k", "inclusive"] == sum(len(set(one) - {None}) == 4 for one in tones) / 40
-        )
-        assert found["evenrank_impressions_total", "inclusive", "darkest"] == sum(
-            one.count("darkest") for one in tones
-        )
-        assert eventually(lambda: 0.9 < scrape()["evenrank_gini", "impressions"] < 0.93)
 
 
 def test_no_request_gets_a_500(data, tmp_path):

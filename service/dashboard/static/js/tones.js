@@ -34,7 +34,7 @@ export const itemTone = (item) => toneChip(item.skin_tone, item.skin_tone ? unde
 export function toneBar(amounts, written) {
   const part = ([tone, amount]) => h("i", { style: { flexGrow: amount * 1000, background: toneColor(tone) } });
   const entry = ([tone, amount, text]) =>
-    h("li", { class: amount ? null : "absent" }, toneChip(tone, text), " ", h("b", {}, written(amount)));
+    h("li", { class: amount ? null : "absent" }, toneChip(tone, text), " ", h("b", {}, written(amount, tone)));
   return h(
     "div",
     { class: "tone-bar" },

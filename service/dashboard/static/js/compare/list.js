@@ -20,7 +20,12 @@ export function list(title, about, answer, page, baseline = null) {
   const { catalog, items } = page;
   const entries = answer.items;
   const counts = catalog.tones.map((tone) => [tone, entries.filter((entry) => entry.skin_tone === tone).length]);
-  const covered = counts.filter(([, count]) => count).length;
+  const coverage = (shown, where = "") => {
+    const covered = catalog.tones.filter((tone) => shown.some((entry) => entry.skin_tone === tone)).length;
+    const kind = covered === catalog.tones.length ? "good" : "";
+    return h("span", { class: `badge ${kind}` }, `${covered} of ${catalog.tones.length} tones${where}`);
+  };
+  const screen = catalog.first_screen;
   const kinds = entries.filter((entry) => !entry.skin_tone).map((entry) => whyNoTone(items.get(entry.id) ?? entry));
   const others = [...new Set(kinds)].sort().map((text) => [null, kinds.filter((kind) => kind === text).length, text]);
   const missing = isToneless(answer) ? [] : reasonsOf(answer);
@@ -62,11 +67,8 @@ export function list(title, about, answer, page, baseline = null) {
       h(
         "div",
         { class: "scores" },
-        h(
-          "span",
-          { class: `badge ${covered === catalog.tones.length ? "good" : ""}` },
-          `${covered} of ${catalog.tones.length} tones`,
-        ),
+        entries.length > screen && coverage(entries.slice(0, screen), ` in the first ${screen}`),
+        coverage(entries, entries.length > screen ? " in all" : ""),
         entries.length > 0 && note(`Relevance ${decimal(meanRelevance(answer))}`),
       ),
     ),

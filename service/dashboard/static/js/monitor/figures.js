@@ -8,8 +8,9 @@ export const HISTORY_SECONDS = 240;
 const SMOOTHED_OVER = 5; // answers
 const KINDS = { inclusive: "first", utility: "second", discovery: "third", impressions: "first", saves: "third" };
 const total = (stats, name) => sum(Object.values(stats.policies).map((policy) => policy[name]));
+const ratio = (part, all) => (all ? percent(part / all, 1) : "–");
 
-export function tiles(history) {
+export function tiles(history, catalog) {
   const [now, earlier] = [history.at(-1), history.slice(-SMOOTHED_OVER)[0]];
   const lists = total(now, "lists");
   const rate = (lists - total(earlier, "lists")) / (now.time - earlier.time);
@@ -17,7 +18,12 @@ export function tiles(history) {
   return h(
     "dl",
     { class: "tiles" },
-    tile("Div@k", lists ? percent(total(now, "lists_all_tones") / lists, 1) : "–", "of all lists held every tone"),
+    tile(
+      "First screen",
+      ratio(total(now, "first_screens_all_tones"), total(now, "first_screens")),
+      `held every tone in the first ${catalog.first_screen}`,
+    ),
+    tile("Div@k", ratio(total(now, "lists_all_tones"), lists), "of all lists held every tone"),
     tile(
       "Lists served",
       whole(lists),
@@ -37,23 +43,27 @@ export function toneShares({ policies }) {
     h(
       "div",
       { class: "policy" },
-      h(
-        "div",
-        { class: "spread" },
-        h("h3", {}, name),
-        note(`Div@k ${percent(policy.div_at_k, 1)} · ${counted(policy.lists, "list")}`),
+      h("h3", {}, name),
+      note(
+        `First screen ${ratio(policy.first_screens_all_tones, policy.first_screens)} · ` +
+          `Div@k ${percent(policy.div_at_k, 1)} · ${counted(policy.lists, "list")}`,
       ),
-      toneBar(Object.entries(policy.tone_shares), percent),
+      toneBar(
+        Object.entries(policy.weighted_tone_shares),
+        (share, tone) => `${percent(share)} (${percent(policy.tone_shares[tone])})`,
+      ),
     );
   const rows = Object.entries(policies).map(row);
   const none = empty(
     "No lists served yet",
     note("Browsing here does not count. Run a request from Compare's “Copy as curl”."),
   );
-  return panel("Tone shares", "Of the labelled items listed, for each policy", rows.length ? rows : none);
+  const about = "Of the labelled items listed, weighted by position (and unweighted)";
+  return panel("Tone shares", about, rows.length ? rows : none);
 }
 
-export function coverage(history) {
+/** `counter` names the lists that the measure is taken over. */
+export function coverage(history, measure, counter) {
   const now = history.at(-1);
   const span = [20, 60, 120].find((seconds) => seconds >= now.time - history[0].time) ?? HISTORY_SECONDS;
   const recent = (name) =>
@@ -61,15 +71,16 @@ export function coverage(history) {
       const gain = (figure) =>
         (stats.policies[name]?.[figure] ?? 0) -
         (history[Math.max(0, at - SMOOTHED_OVER)].policies[name]?.[figure] ?? 0);
-      return gain("lists") > 0 ? [[1 - (now.time - stats.time) / span, gain("lists_all_tones") / gain("lists")]] : [];
+      const [lists, covered] = [gain(counter), gain(`${counter}_all_tones`)];
+      return lists > 0 ? [[1 - (now.time - stats.time) / span, covered / lists]] : [];
     });
   const chart = lineChart({
-    description: `Div@k of each policy over the last ${span} seconds`,
+    description: `Live ${measure} of each policy over the last ${span} seconds`,
     across: "Seconds ago",
     tick: (share) => String((1 - share) * span),
     series: Object.keys(now.policies).map((name) => ({ name, kind: KINDS[name], points: recent(name), marked: true })),
   });
-  return panel("Live Div@k", "Of the latest lists, while this page is open", chart);
+  return panel(`Live ${measure}`, "Of the latest lists, while this page is open", chart);
 }
 
 export function lorenz({ concentration }) {

@@ -16,12 +16,13 @@ export async function monitor({ catalog, signal }) {
     history = [...history.filter(({ time }) => time >= stats.time - HISTORY_SECONDS), stats];
     fill(
       figures,
-      tiles(history),
+      tiles(history, catalog),
       h(
         "div",
         { class: "panels" },
         toneShares(stats),
-        coverage(history),
+        coverage(history, "first-screen coverage", "first_screens"),
+        coverage(history, "Div@k", "lists"),
         lorenz(stats),
         latency(stats),
         inUse(stats, catalog),
