@@ -27,6 +27,13 @@ def test_each_profile_stands_alone(profile):
     assert set(compose(profile)["services"]) > DEFAULT
 
 
+def test_the_docs_restart_and_remove_the_services_of_every_profile():
+    files = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "Makefile", ROOT / "deploy/settings.toml"]
+    text = "\n".join(path.read_text() for path in files)
+    flags = re.findall(r"docker compose ([^`\n]*?)\b(?:restart|stop|down)\b", text)
+    assert set(flags) == {"--profile '*' "}
+
+
 def test_ports_are_on_loopback_and_redis_is_out_of_reach():
     model = compose("*")
     ports = [port for service in model["services"].values() for port in service.get("ports", ())]
