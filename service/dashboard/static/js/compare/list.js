@@ -67,12 +67,17 @@ export function list(title, about, answer, page, baseline = null) {
       h(
         "div",
         { class: "scores" },
-        entries.length > screen && coverage(entries.slice(0, screen), ` in the first ${screen}`),
-        coverage(entries, entries.length > screen ? " in all" : ""),
+        coverage(entries),
         entries.length > 0 && note(`Relevance ${decimal(meanRelevance(answer))}`),
       ),
     ),
-    toneBar([...counts, ...others], String),
+    h(
+      "div",
+      {},
+      entries.length > screen &&
+        h("p", { class: "first-screen" }, coverage(entries.slice(0, screen), ` in the first ${screen}`)),
+      toneBar([...counts, ...others], String),
+    ),
     entries.length
       ? h("ol", { class: "cards" }, entries.map(card))
       : empty("No item is eligible", note("Remove a filter, or choose more tones.")),

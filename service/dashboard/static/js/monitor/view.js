@@ -20,10 +20,10 @@ export async function monitor({ catalog, signal }) {
       h(
         "div",
         { class: "panels" },
-        toneShares(stats),
         coverage(history, "first-screen coverage", "first_screens"),
         coverage(history, "Div@k", "lists"),
         lorenz(stats),
+        toneShares(stats),
         latency(stats),
         inUse(stats, catalog),
       ),
