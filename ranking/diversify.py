@@ -1,33 +1,33 @@
 """From utilities to a list. The earlier rule wins: caps, unlabelled items' places, tone coverage, the DPP."""
 
-from typing import NamedTuple
-
 import numpy as np
 from numba import njit
 
-from ranking.arrays import Flags, Floats, Groups, Integers, Matrix, Positions, Vectors
-from ranking.dpp import fill_places
-from ranking.queues import OPEN, fits, make_queues, merge_by_utility
+from ranking.arrays import Flags, Floats, Groups, Positions, Vectors
+from ranking.caps import NO_CAPS, Caps, fits, take_room
+from ranking.dpp import Parameters, Pool, fill_places, room_left
+from ranking.metrics import default_first_screen
+from ranking.queues import OPEN, make_queues, merge_by_utility
 from ranking.residuals import tone_kernel
 
 DEFAULT_DIVERSITY = 0.5
-
-
-class Caps(NamedTuple):
-    values: Integers  # for each cap, each candidate's value; 0 for none
-    limits: Integers
-
-
-NO_CAPS = Caps(np.empty((0, 0), np.int64), np.empty(0, np.int64))
 NO_VECTORS = np.empty((0, 0), np.float32)
 
 
 class Diversifier:
-    def __init__(self, tones: int, theta: float = 2.0, sigma: float = 0.5, window: int = 20) -> None:
+    def __init__(
+        self,
+        tones: int,
+        theta: float = 2.0,
+        sigma: float = 0.5,
+        window: int = 20,
+        first_screen: int | None = None,
+    ) -> None:
         """`theta` weighs utility against diversity at the default position of the dial."""
         self._kernel = tone_kernel(tones, sigma)
         self._theta = theta
         self._window = window
+        self._first_screen = first_screen or default_first_screen(tones)
 
     def select(
         self,
@@ -41,104 +41,125 @@ class Diversifier:
         content: float = 0.0,
     ) -> Positions:
         """The positions of up to k candidates, in list order. `liftable` marks those above the floor."""
-        return _select(
-            utility, groups, liftable, k, diversity, self._theta, self._kernel, self._window,
-            vectors, content, caps.values, caps.limits,
-        )  # fmt: skip
+        pool = Pool(utility, groups, liftable, vectors, caps)
+        return _select(pool, k, diversity, self._parameters(diversity, content), False)
+
+    def reorder(
+        self,
+        utility: Floats,
+        groups: Groups,
+        liftable: Flags,
+        diversity: float,
+        vectors: Vectors = NO_VECTORS,
+        content: float = 0.0,
+    ) -> Positions:
+        """A chosen list in the order of other utilities. Labelled items stay in the places of labelled items."""
+        pool = Pool(utility, groups, liftable, vectors, NO_CAPS)
+        return _select(pool, len(utility), diversity, self._parameters(diversity, content), True)
+
+    def _parameters(self, diversity: float, content: float) -> Parameters:
+        theta = self._theta * (1 - diversity) / max(diversity, 1e-9)
+        # θ stays above 0, so that utility still breaks ties.
+        return Parameters(max(theta, 1e-6), self._kernel, self._window, content, self._first_screen)
 
 
 @njit(cache=True)
-def _select(
-    utility: Floats,
-    groups: Groups,
-    liftable: Flags,
-    k: int,
-    diversity: float,
-    theta: float,
-    kernel: Matrix,
-    window: int,
-    vectors: Vectors,
-    content: float,
-    cap_values: Integers,
-    cap_limits: Integers,
-) -> Positions:
-    tones = len(kernel) - 1
-    may_skip = len(cap_limits) > 0 or content > 0
-    queues = make_queues(utility, groups, liftable, tones, max(1, len(utility) if may_skip else k))
-    plain = merge_by_utility(queues, utility, k, cap_values, cap_limits)
+def _select(pool: Pool, k: int, diversity: float, parameters: Parameters, keep_places: bool) -> Positions:
+    tones = len(parameters.kernel) - 1
+    may_skip = len(pool.caps.limits) > 0 or parameters.content > 0
+    depth = max(1, len(pool.utility) if may_skip else k)
+    queues = make_queues(pool.utility, pool.groups, pool.liftable, tones, depth)
+    plain = merge_by_utility(queues, pool.utility, k, pool.caps)
+    if keep_places:
+        plain = _in_places_of_their_kind(plain, pool.groups, tones)
     if diversity < 1e-9:
         return plain
-    theta = max(theta * (1 - diversity) / diversity, 1e-6)  # above 0, so that utility still breaks ties
 
-    labelled = np.empty(len(plain), np.int64)
-    fixed, count, due = plain.copy(), 0, 0
-    for place in range(len(plain)):
-        if groups[plain[place]] < tones:
-            labelled[count], fixed[place] = place, OPEN
-            count += 1
-    labelled = labelled[:count]
+    promised = 0
     for tone in range(tones):
         if diversity >= DEFAULT_DIVERSITY and queues[tone, 0] != OPEN:
-            due |= 1 << tone
-
-    reserved = 0
-    while True:
-        picks = fixed.copy()
-        places = _reserve(picks, labelled, queues, reserved, cap_values, cap_limits) if reserved else labelled
-        fill_places(
-            picks, places, queues[: tones + 1], due, utility, groups, liftable, theta, kernel, window,
-            vectors, content, cap_values, cap_limits,
-        )  # fmt: skip
-        shut_out = _missing(picks, groups, due) if len(cap_limits) else 0
-        if not shut_out & ~reserved:
-            break
-        reserved |= shut_out
-    if content:
-        places = np.flatnonzero(groups[plain] == tones)
-        picks[places] = OPEN
-        fill_places(
-            picks, places, queues[tones + 1 :], due, utility, groups, liftable, theta, kernel, window,
-            vectors, content, cap_values, cap_limits,
-        )  # fmt: skip
+            promised |= 1 << tone
+    picks = _fill_labelled_places(plain, queues[: tones + 1], promised, pool, parameters)
+    if parameters.content:
+        places = _open_places(picks, plain, pool.groups, tones, tones + 1)
+        fill_places(picks, places, queues[tones + 1 :], np.int64(0), pool, parameters)
     # Several caps together can leave no item for a place; a full list comes first.
     return plain if len(picks) and picks.min() == OPEN else picks
 
 
 @njit(cache=True)
-def _missing(picks: Positions, groups: Groups, due: int) -> int:
-    for pick in picks:
-        if pick != OPEN:
-            due &= ~(1 << groups[pick])
-    return due
+def _in_places_of_their_kind(order: Positions, groups: Groups, tones: int) -> Positions:
+    """Deal the candidates out in that order, so that place i is unlabelled just where candidate i is."""
+    dealt, next_of_kind = np.empty_like(order), np.zeros(2, np.int64)
+    for place in range(len(order)):
+        kind = int(groups[place] == tones)
+        while int(groups[order[next_of_kind[kind]]] == tones) != kind:
+            next_of_kind[kind] += 1
+        dealt[place] = order[next_of_kind[kind]]
+        next_of_kind[kind] += 1
+    return dealt
+
+
+@njit(cache=True)
+def _open_places(picks: Positions, plain: Positions, groups: Groups, first: int, end: int) -> Positions:
+    """Empty the places that utility gave to the groups from `first` up to `end`, and return those places."""
+    places, count = np.empty(len(plain), np.int64), 0
+    for place, item in enumerate(plain):
+        if first <= groups[item] < end:
+            places[count], picks[place] = place, OPEN
+            count += 1
+    return places[:count]
+
+
+@njit(cache=True)
+def _fill_labelled_places(
+    plain: Positions, queues: Positions, promised: int, pool: Pool, parameters: Parameters
+) -> Positions:
+    """If earlier picks use up the caps that a promised tone needs, start again with a place reserved for it."""
+    tones, reserved = len(queues) - 1, 0
+    while True:
+        picks = plain.copy()
+        places = _open_places(picks, plain, pool.groups, np.int64(0), tones)
+        if reserved:
+            places = _reserve(picks, places, queues, reserved, pool.caps, parameters.first_screen)
+        fill_places(picks, places, queues, promised, pool, parameters)
+        if not len(pool.caps.limits):
+            return picks
+        shut_out, spare_places = promised, 0
+        for pick in picks:
+            if pick == OPEN or pool.groups[pick] < tones:
+                spare_places += pick == OPEN or not shut_out >> pool.groups[pick] & 1
+                shut_out &= ~(1 << pool.groups[pick]) if pick != OPEN else shut_out
+        if not (spare_places and shut_out & ~reserved):
+            return picks
+        reserved |= shut_out
 
 
 @njit(cache=True)
 def _reserve(
-    picks: Positions,
-    places: Positions,
-    queues: Positions,
-    due: int,
-    cap_values: Integers,
-    cap_limits: Integers,
+    picks: Positions, places: Positions, queues: Positions, tones: int, caps: Caps, first_screen: int
 ) -> Positions:
-    """Seat one item of each due tone before others use up its caps, and return the places still open.
+    """Seat one item of each of those tones, as late as the promise allows, and return the places still open.
 
-    The tone with the fewest items that fit goes first.
+    `tones` has a bit for each. The one with the fewest items that fit goes first.
     """
-    while len(places):
-        scarcest, fewest = OPEN, queues.shape[1]
-        choice = OPEN
+    room, supplied = room_left(picks, caps), 0
+    for queue in queues[:-1]:
+        supplied += queue[0] != OPEN
+    in_time = min(len(places), max(supplied, (places < first_screen).sum()))
+    for seat in range(in_time - 1, -1, -1):
+        scarcest, fewest, choice = OPEN, queues.shape[1], OPEN
         for tone in range(len(queues)):
-            options, first = 0, OPEN
+            options, best = 0, OPEN
             for item in queues[tone]:
-                if due >> tone & 1 and item != OPEN and fits(item, picks, cap_values, cap_limits):
-                    first = item if first == OPEN else first
+                if tones >> tone & 1 and item != OPEN and fits(item, caps, room):
+                    best = item if best == OPEN else best
                     options += 1
             if 0 < options < fewest:
-                scarcest, fewest, choice = tone, options, first
+                scarcest, fewest, choice = tone, options, best
         if scarcest == OPEN:
             break
-        picks[places[-1]] = choice
-        places = places[:-1]
-        due &= ~(1 << scarcest)
-    return places
+        picks[places[seat]] = choice
+        take_room(choice, caps, room)
+        tones &= ~(1 << scarcest)
+    return places[picks[places] == OPEN]

@@ -4,40 +4,53 @@ With L = diag(q)·S·diag(q) and q = exp(θ·utility), each step adds the item w
 2θ·utility + log d², which is the one that raises det L most.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
 from ranking.arrays import Flags, Floats, Groups, Integers, Matrix, Positions, Vectors
-from ranking.queues import OPEN, beats, fits
+from ranking.caps import Caps, fits, take_room
+from ranking.queues import OPEN, beats
 from ranking.residuals import ALPHA, condition, take_in
+
+
+class Pool(NamedTuple):
+    """The candidates that a list is chosen from."""
+
+    utility: Floats
+    groups: Groups
+    liftable: Flags  # above the floor
+    vectors: Vectors  # empty unless content has weight
+    caps: Caps
+
+
+class Parameters(NamedTuple):
+    theta: float
+    kernel: Matrix  # on tones
+    window: int
+    content: float
+    first_screen: int
 
 
 @njit(cache=True, error_model="numpy")
 def fill_places(
-    picks: Positions,
-    places: Positions,
-    queues: Positions,
-    due: int,
-    utility: Floats,
-    groups: Groups,
-    liftable: Flags,
-    theta: float,
-    kernel: Matrix,
-    window: int,
-    vectors: Vectors,
-    content: float,
-    cap_values: Integers,
-    cap_limits: Integers,
+    picks: Positions, places: Positions, queues: Positions, promised: int, pool: Pool, parameters: Parameters
 ) -> None:
-    """Fill picks[places] from the queues. `due` has a bit for each tone that the list must hold."""
-    capped = len(cap_limits) > 0
+    """Fill picks[places] from the queues. `promised` has a bit for each tone that the first screen must hold."""
+    utility, groups, liftable, vectors, caps = pool
+    theta, kernel, window, content, first_screen = parameters
+    room = room_left(picks, caps)
     heads = np.zeros(len(queues), np.int64)
-    gone = np.zeros(len(utility), np.bool_)
+    taken = np.zeros(len(utility), np.bool_)
     for pick in picks:
         if pick != OPEN:
-            gone[pick] = True
-            due &= ~(1 << groups[pick])
+            taken[pick] = True
+            promised &= ~(1 << groups[pick])
+    on_first_screen = 0
+    for place in places:
+        on_first_screen += place < first_screen
     recent = np.empty(len(places), np.int64)
     covariance, column = ALPHA * kernel, np.empty(len(kernel))
     waiting = _queued(queues, len(utility) if content else 0)
@@ -52,19 +65,23 @@ def fill_places(
             if step > window:
                 condition(covariance, column, groups[recent[step - 1 - window]], -1.0)
 
-        top, top_value, missing = OPEN, 0.0, 0
+        top, top_value, missing, missing_count = OPEN, 0.0, 0, 0
         for queue in range(len(queues)):
             item = queues[queue, heads[queue]]
-            while item != OPEN and (gone[item] or (capped and not fits(item, picks, cap_values, cap_limits))):
+            while item != OPEN and (taken[item] or not fits(item, caps, room)):
                 heads[queue] += 1
                 item = queues[queue, heads[queue]]
-            if item != OPEN:
-                missing += liftable[item] and due >> groups[item] & 1
-                if beats(utility[item], item, top_value, top):
-                    top, top_value = item, utility[item]
+            if item == OPEN:
+                continue
+            if liftable[item] and promised >> groups[item] & 1:
+                missing |= 1 << groups[item]
+                missing_count += 1
+            if beats(utility[item], item, top_value, top):
+                top, top_value = item, utility[item]
         if top == OPEN:
             return
-        promise_steps_in = missing >= len(places) - step
+        # The promise costs least if it steps in only when the first screen has no place to spare.
+        only_missing = missing_count >= max(1, on_first_screen - step)
 
         best, best_gain = OPEN, -np.inf
         for queue in range(len(queues)):
@@ -72,50 +89,54 @@ def fill_places(
             # Below the floor, an item takes no place that its utility would not give it.
             if item == OPEN or not (liftable[item] or item == top):
                 continue
-            if promise_steps_in and not (liftable[item] and due >> groups[item] & 1):
+            if only_missing and not missing >> groups[item] & 1:
                 continue
-            if content and liftable[item]:
-                item = _best_in(
-                    queues[queue, heads[queue] :], best_gain, utility, residuals, liftable, gone, theta,
-                    picks, cap_values, cap_limits,
-                )  # fmt: skip
             # Without content a tone has one d², so only the head of its queue can win.
+            if content and liftable[item]:
+                item = _best_in(queues[queue, heads[queue] :], best_gain, pool, residuals, taken, room, theta)
             residual = residuals[item] if content else 1 - ALPHA + covariance[groups[item], groups[item]]
             gain = 2 * theta * utility[item] + np.log(residual)
             if beats(gain, item, best_gain, best):
                 best, best_gain = item, gain
 
         picks[places[step]] = recent[step] = best
-        gone[best] = True
-        due &= ~(1 << groups[best])
+        taken[best] = True
+        take_room(best, caps, room)
+        promised &= ~(1 << groups[best])
 
 
-@njit(cache=True, _nrt=False)
+@njit(cache=True)
+def room_left(picks: Positions, caps: Caps) -> Integers:
+    """How many more items each quota can take."""
+    room = caps.limits.copy()
+    for pick in picks:
+        if pick != OPEN:
+            take_room(pick, caps, room)
+    return room
+
+
+@njit(cache=True)
 def _best_in(
     queue: Positions,
     rival_gain: float,
-    utility: Floats,
+    pool: Pool,
     residuals: Floats,
-    liftable: Flags,
-    gone: Flags,
+    taken: Flags,
+    room: Integers,
     theta: float,
-    picks: Positions,
-    cap_values: Integers,
-    cap_limits: Integers,
 ) -> int:
-    """The item with the largest gain, if that reaches the rival's. Down a queue, the d² that it takes only rises."""
+    """The item with the largest gain, if that reaches the rival's.
+
+    Utility falls along a queue, so the d² that an item needs in order to win only rises.
+    """
+    utility, _, liftable, _, caps = pool
     best, best_gain, needed = queue[0], -np.inf, 0.0
     for at, item in enumerate(queue):
         if item == OPEN:
             break
         if at % 32 == 0:
             needed = np.exp(max(best_gain, rival_gain) - 2 * theta * utility[item] - 1e-9)  # ties stay in
-        if (
-            residuals[item] > needed
-            and liftable[item]
-            and not gone[item]
-            and fits(item, picks, cap_values, cap_limits)
-        ):
+        if residuals[item] > needed and liftable[item] and not taken[item] and fits(item, caps, room):
             gain, needed = 2 * theta * utility[item] + np.log(residuals[item]), residuals[item]
             if beats(gain, item, best_gain, best):
                 best, best_gain = item, gain

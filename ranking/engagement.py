@@ -3,6 +3,8 @@
 Skin tone is no feature, and the personal feature is blind to the directions in which tones differ.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from numba import njit
 from numpy.typing import NDArray
@@ -20,6 +22,23 @@ FEATURES = (
 )
 HALF_FRESH_SECONDS = 14 * 86_400.0
 PRIOR_EVENTS = 3.0  # an item is taken to be average until it could have had about this many events
+
+
+class Shown(NamedTuple):
+    """The items of one list, or the candidates for it."""
+
+    rows: Integers  # of their vectors
+    keys: Integers
+    relevance: Floats
+    created: Floats
+    rate_rows: Integers  # -1 for an item with no history
+
+
+class Context(NamedTuple):
+    now: float
+    focal_row: int  # -1 for none
+    taste: Vectors
+    saves: Integers  # the keys of the user's recent saves
 
 
 def item_rates(observed: Floats, expected: Floats) -> NDArray[np.float32]:
@@ -56,19 +75,11 @@ def _closeness(vectors: Vectors, row: int, liked: Vectors) -> float:
 
 @njit(cache=True)
 def features(
-    relevance: Floats,
-    rates: NDArray[np.float32],
-    rate_rows: Integers,
-    created: Floats,
-    now: float,
-    vectors: Vectors,
-    rows: Integers,
-    focal_row: int,
-    liked: Vectors,
-    keys: Integers,
-    saves: Integers,
+    shown: Shown, context: Context, vectors: Vectors, rates: NDArray[np.float32]
 ) -> NDArray[np.float32]:
-    """One row of FEATURES for each item. `rate_rows` is -1 for an item with no history."""
+    """One row of FEATURES for each item."""
+    rows, keys, relevance, created, rate_rows = shown
+    now, focal_row, liked, saves = context
     table = np.zeros((len(rows), len(FEATURES)), np.float32)
     # Measured from the focal item, so that it compares candidates and does not merely mark the user's topic.
     baseline = _closeness(vectors, focal_row, liked) if focal_row >= 0 else 0.0
@@ -89,13 +100,13 @@ def features(
 
 
 @njit(cache=True, fastmath=True, error_model="numpy")
-def lifts(
-    table: NDArray[np.float32], coefficients: Floats, intercepts: Floats, base_rates: Floats, out: Floats
-) -> None:
+def lifts(table: NDArray[np.float32], coefficients: Floats, intercepts: Floats, base_rates: Floats) -> Floats:
     """For each action, how much likelier it is than on average: 0 for as likely, 1 for twice as likely."""
+    out = np.zeros((len(ACTIONS), len(table)))
     for action in range(len(ACTIONS)):
         for item in range(len(table) if coefficients[action].any() else 0):
             logit = intercepts[action]
             for feature in range(len(FEATURES)):
                 logit += coefficients[action, feature] * table[item, feature]
             out[action, item] = 1 / ((1 + np.exp(min(-logit, 50.0))) * base_rates[action]) - 1
+    return out

@@ -3,7 +3,8 @@
 import numpy as np
 from numba import njit
 
-from ranking.arrays import Flags, Floats, Groups, Integers, Positions
+from ranking.arrays import Flags, Floats, Groups, Positions
+from ranking.caps import Caps, fits, take_room
 
 OPEN = -1  # a place not yet filled; also ends a queue
 
@@ -34,29 +35,10 @@ def beats(value: float, item: int, best_value: float, best: int) -> bool:
     return best == OPEN or value > best_value or (value == best_value and item < best)
 
 
-@njit(cache=True, _nrt=False)
-def fits(item: int, picks: Positions, cap_values: Integers, cap_limits: Integers) -> bool:
-    """Whether every cap has room for the item. The value 0 stands for none, and is not capped."""
-    for cap in range(len(cap_limits)):
-        if cap_values[cap, item]:
-            used = 0
-            for pick in picks:
-                used += pick != OPEN and cap_values[cap, pick] == cap_values[cap, item]
-            if used >= cap_limits[cap]:
-                return False
-    return True
-
-
 @njit(cache=True)
-def merge_by_utility(
-    queues: Positions,
-    utility: Floats,
-    k: int,
-    cap_values: Integers,
-    cap_limits: Integers,
-) -> Positions:
+def merge_by_utility(queues: Positions, utility: Floats, k: int, caps: Caps) -> Positions:
     """The list with no diversification."""
-    picks = np.full(k, OPEN)
+    picks, room = np.full(k, OPEN), caps.limits.copy()
     heads = np.zeros(len(queues), np.int64)
     count = 0
     while count < k:
@@ -68,7 +50,8 @@ def merge_by_utility(
         if best == OPEN:
             break
         heads[best_queue] += 1
-        if len(cap_limits) == 0 or fits(best, picks, cap_values, cap_limits):
+        if fits(best, caps, room):
+            take_room(best, caps, room)
             picks[count] = best
             count += 1
     return picks[:count]

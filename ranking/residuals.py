@@ -59,7 +59,7 @@ def take_in(
     _project(basis[row], 1.0, items, vectors, groups, residuals)
 
 
-@njit(cache=True, fastmath=True, error_model="numpy", _nrt=False)
+@njit(cache=True, fastmath=True, error_model="numpy")
 def _orthogonalise(
     basis: Vectors, row: int, pick: int, vectors: Vectors, groups: Groups, kernel: Matrix, content: float
 ) -> None:
@@ -85,7 +85,7 @@ def _orthogonalise(
         new[at] *= scale
 
 
-@njit(cache=True, fastmath=True, _nrt=False)
+@njit(cache=True, fastmath=True)
 def _project(
     row: Vectors, sign: float, items: NDArray[np.uint32], vectors: Vectors, groups: Groups, residuals: Floats
 ) -> None:

@@ -1,5 +1,7 @@
 """Utility: a weighted sum of named objectives (Kumar et al., section 3)."""
 
+from collections.abc import Mapping
+
 import numpy as np
 from numba import njit
 
@@ -8,15 +10,31 @@ from ranking.arrays import Flags, Floats
 EXPOSURE_LIMIT = 0.7
 
 
-@njit(cache=True)
-def weighted_sum(weights: Floats, objectives: Floats) -> Floats:
-    """`objectives` has a row for each weight. A missing value (NaN) adds nothing."""
-    utility = np.zeros(objectives.shape[1])
-    for row, weight in enumerate(weights):
-        for item in range(len(utility)):
-            if not np.isnan(objectives[row, item]):
-                utility[item] += weight * min(max(objectives[row, item], -1e100), 1e100)
+def weighted_sum(weights: Mapping[str, float], objectives: Mapping[str, Floats]) -> Floats:
+    utility = np.zeros(len(objectives["relevance"]))
+    for name, values in objectives.items():
+        add_term(utility, weights[name], values)
     return utility
+
+
+@njit(cache=True)
+def add_term(utility: Floats, weight: float, values: Floats) -> None:
+    """A missing value (NaN) adds nothing."""
+    for item, value in enumerate(values):
+        if not np.isnan(value):
+            utility[item] += weight * min(max(value, -1e100), 1e100)
+
+
+def on_relevance_scale(weights: dict[str, float], slopes: Mapping[str, float]) -> dict[str, float]:
+    """Weights under which a unit of relevance is worth as much utility with predictions as without them.
+
+    Predictions rise with relevance, each by its slope, so they would count it a second time and outweigh θ, exposure
+    and boosts. Shrinking relevance and the predictions by one factor undoes that, and keeps their order.
+    """
+    unit = weights["relevance"] if weights["relevance"] > 0 else 1.0
+    total = weights["relevance"] + sum(weights[name] * slope for name, slope in slopes.items())
+    factor = unit / max(total, unit)
+    return weights | {name: factor * weights[name] for name in ("relevance", *slopes)}
 
 
 @njit(cache=True)
@@ -31,10 +49,11 @@ def underexposure(shown: Floats, mean_shown: float, liftable: Flags, out: Floats
 
 
 @njit(cache=True)
-def exposure_bonus(shown: Floats, mean_shown: float, liftable: Flags, out: Floats) -> None:
+def exposure_bonus(shown: Floats, mean_shown: float, liftable: Flags) -> Floats:
     """The discount, levelled off. Far from the mean it would cost much relevance and barely move the Gini."""
-    underexposure(shown, mean_shown, liftable, out)
-    out[:] = EXPOSURE_LIMIT * np.tanh(out / EXPOSURE_LIMIT)
+    discount = np.empty(len(shown))
+    underexposure(shown, mean_shown, liftable, discount)
+    return EXPOSURE_LIMIT * np.tanh(discount / EXPOSURE_LIMIT)
 
 
 def on_unit_scale(scores: Floats) -> Floats:

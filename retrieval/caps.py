@@ -1,74 +1,100 @@
-"""`max_per` caps as retrieval sees them: who still fits, so that a search can pass over the rest."""
+"""`max_per` as retrieval sees it: which items still fit, so that a search can pass over the rest."""
+
+from typing import NamedTuple
 
 import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
+from ranking.caps import NO_CAPS, Caps, fits, make_caps, take_room
 from retrieval.arrays import Flags
 from retrieval.catalog import Catalog
-from retrieval.errors import InputError
-from retrieval.keys import Keys, Rows
-from retrieval.search import Candidates, Search
-
-_UNCAPPED = np.empty((0, 0), np.int64), np.empty(0, np.int64)
+from retrieval.filters import Condition, Filter
+from retrieval.keys import NO_KEYS, Keys, Rows
+from retrieval.search import Candidates, MaxPer, Search
 
 
-def cap_arrays(catalog: Catalog, caps: tuple[tuple[str, int], ...], rows: Rows) -> tuple[Keys, Keys]:
-    """Each cap's value for each row, and the limits."""
-    if not caps:
-        return _UNCAPPED
-    values = np.empty((len(caps), len(rows)), np.int64)
-    for at, (name, _) in enumerate(caps):
+class Admission(NamedTuple):
+    """Who gets in under the caps, taken in order: into a list of their own group, and into one list of all."""
+
+    in_group: Flags
+    overall: Flags
+    room: Rows  # left in each quota: a row for each group's list, and then one for the list of all
+
+
+def caps_of(catalog: Catalog, max_per: MaxPer, rows: Rows) -> Caps:
+    return _quotas(catalog, max_per, rows)[0] if max_per else NO_CAPS
+
+
+def _quotas(catalog: Catalog, max_per: MaxPer, rows: Rows) -> tuple[Caps, list[Keys]]:
+    """The caps on those rows, and the values of each attribute in the order of their quotas."""
+    owners, quotas, values = [], [], list[Keys]()
+    for name, _ in max_per:
         attribute = catalog.attribute(name)
-        if attribute.members.pool.used:
-            raise InputError(
-                f"max_per cannot cap {name!r}, which holds lists; use an attribute with one value"
-            )
-        values[at] = attribute.keys.array[rows]
-    return values, np.array([limit for _, limit in caps])
+        lists = attribute.members
+        held_by, keys = _held_values(attribute.keys.array, lists.spans.values, lists.pool.array, rows)
+        distinct = np.unique(keys)
+        owners.append(held_by)
+        quotas.append(distinct.searchsorted(keys) + sum(map(len, values)))
+        values.append(distinct)
+    limits = np.repeat([limit for _, limit in max_per], list(map(len, values)))
+    return make_caps(len(rows), np.concatenate(owners), np.concatenate(quotas), limits), values
 
 
 @njit(cache=True)
-def admit(
-    groups: NDArray[np.int8], values: Keys, limits: Keys, group_count: int, room: int
-) -> tuple[Flags, Flags]:
-    """Who gets in under the caps, taken in order: into one list of all, and into a list of their own group."""
-    admitted = np.zeros((2, len(groups)), np.bool_)
-    lists = np.empty((group_count + 1, room), np.int64)
+def _held_values(keys: Keys, spans: Rows, members: Keys, rows: Rows) -> tuple[Rows, Keys]:
+    """Pairs of a position among the rows and a value that its item holds, alone or in a list."""
+    most = len(rows)
+    for row in rows[: len(rows) if len(spans) else 0]:
+        most += spans[row, 1] - spans[row, 0]
+    owners, values, count = np.empty(most, np.int64), np.empty(most, np.int64), 0
+    for at, row in enumerate(rows):
+        if keys[row]:
+            owners[count], values[count] = at, keys[row]
+            count += 1
+        elif len(spans):
+            for member in range(spans[row, 0], spans[row, 1]):
+                owners[count], values[count] = at, members[member]
+                count += 1
+    return owners[:count], values[:count]
+
+
+@njit(cache=True)
+def admit(order: Rows, groups: NDArray[np.int8], caps: Caps, group_count: int, length: int) -> Admission:
+    """Take the candidates in that order into lists of that length."""
+    admitted = np.zeros((2, len(order)), np.bool_)
+    room = np.empty((group_count + 1, len(caps.limits)), np.int64)
     lengths = np.zeros(group_count + 1, np.int64)
-    for entry, group in enumerate(groups):
-        for kind in range(2):
-            which = group if kind else group_count
-            fits = lengths[which] < room
-            for cap in range(len(limits)):
-                if fits and values[cap, entry]:
-                    used = 0
-                    for other in range(lengths[which]):
-                        used += values[cap, lists[which, other]] == values[cap, entry]
-                    fits = used < limits[cap]
-            if fits:
-                admitted[kind, entry] = True
-                lists[which, lengths[which]] = entry
+    for which in range(group_count + 1):
+        overall, own_room = int(which == group_count), room[which]
+        for quota, limit in enumerate(caps.limits):
+            own_room[quota] = limit
+        for at, item in enumerate(order):
+            if (overall or groups[item] == which) and lengths[which] < length and fits(item, caps, own_room):
+                take_room(item, caps, own_room)
+                admitted[overall, at] = True
                 lengths[which] += 1
-    return admitted[0], admitted[1]
+    return Admission(admitted[0], admitted[1], room)
 
 
-def unblocked(search: Search, found: Candidates, rows: Rows) -> Rows:
-    """Those rows that the caps could still admit beside the candidates found so far."""
-    catalog, caps = found.catalog, search.caps
-    values, limits = cap_arrays(catalog, caps, found.rows)
-    overall, in_group = admit(found.groups, values, limits, len(search.groups), len(found.rows))
-    others, groups = cap_arrays(catalog, caps, rows)[0], catalog.groups.array[rows]
+def still_fitting(search: Search, found: Candidates) -> tuple[Filter, ...]:
+    """What a further item must pass to fit beside those found: in each group's list, and then in the list of all."""
+    caps, values = _quotas(found.catalog, search.caps, found.rows)
+    everyone = np.arange(len(found.rows))
+    room = admit(everyone, found.groups, caps, len(search.groups), len(everyone)).room
+    by_attribute = np.split(room == 0, np.cumsum(list(map(len, values)))[:-1], axis=1)
+    return tuple(
+        tuple(
+            Condition(name, none_of=keys[full[which]].tobytes())
+            for (name, _), keys, full in zip(search.caps, values, by_attribute, strict=True)
+        )
+        for which in range(len(room))
+    )
 
-    def blocked(taken: Flags, candidates: Keys) -> Flags:
-        result = np.zeros(candidates.shape[1], np.bool_)
-        for cap, limit in enumerate(limits):
-            used, counts = np.unique(values[cap, taken], return_counts=True)
-            result |= np.isin(candidates[cap], used[(counts >= limit) & (used != 0)])
-        return result
 
-    shut = blocked(overall, others)
-    for group in range(len(search.groups)):
-        members = np.flatnonzero(shut & (groups == group))
-        shut[members] = blocked(in_group & (found.groups == group), others[:, members])
-    return rows[~shut]
+def compile_rules(catalog: Catalog) -> None:
+    """Compile the filters and the caps now, so that no request waits for them."""
+    for name in list(catalog.attributes)[:1]:
+        catalog.passing((Condition(name, any_of=b"", low=0.0),), NO_KEYS)
+        caps = caps_of(catalog, ((name, 1),), NO_KEYS)
+        admit(NO_KEYS, catalog.groups.array, caps, 1, 0)

@@ -4,60 +4,18 @@ import heapq
 
 import numpy as np
 from numba import njit
-from numpy.typing import NDArray
 
-from retrieval.arrays import Flags, Floats, Vectors
+from retrieval.arrays import Floats, Vectors
 from retrieval.keys import Rows
 
 
 @njit(cache=True, fastmath=True)
-def _measure(vectors: Vectors, rows: Rows, query: Vectors, entries: Rows, out: Floats) -> None:
+def measure(vectors: Vectors, rows: Rows, query: Vectors, entries: Rows, out: Floats) -> None:
     for entry in entries:
         total = np.float32(0)
         for dimension in range(len(query)):
             total += vectors[rows[entry], dimension] * query[dimension]
         out[entry] = total
-
-
-@njit(cache=True)
-def worth_measuring(
-    vectors: Vectors,
-    rows: Rows,
-    query: Vectors,
-    searched: int,
-    groups: NDArray[np.int8],
-    eligible: Flags,
-    from_each: int,
-    overall: int,
-    cosines: Floats,
-) -> Rows:
-    """Fills in the cosines of the entries that could matter, and returns those entries.
-
-    Each group's run is in order, so it is read up to `from_each` eligible items, and further only while
-    it may still be among the `overall` nearest.
-    """
-    chosen, later = np.empty(len(rows), np.int64), np.empty(len(rows), np.int64)
-    count, waiting, taken = 0, 0, 0
-    for entry in range(len(rows)):
-        taken = taken if entry and groups[entry] == groups[entry - 1] else 0
-        if taken < from_each or entry >= searched:
-            chosen[count] = entry
-            count += 1
-        elif taken < overall:
-            later[waiting] = entry
-            waiting += 1
-        taken += eligible[entry]
-    _measure(vectors, rows, query, chosen[:count], cosines)
-    if not waiting:
-        return chosen[:count]
-    known = np.array([-cosines[entry] for entry in chosen[:count] if eligible[entry] and entry < searched])
-    bound = -np.partition(known, overall)[overall] if len(known) > overall else -np.inf
-    for at, entry in enumerate(later[:waiting]):
-        if cosines[entry - 1] >= bound:
-            _measure(vectors, rows, query, later[at : at + 1], cosines)
-            chosen[count] = entry
-            count += 1
-    return chosen[:count]
 
 
 @njit(cache=True)
@@ -76,7 +34,7 @@ def nearest_first(cosines: Floats, rows: Rows) -> Rows:
 def nearest_among(vectors: Vectors, query: Vectors, rows: Rows, bounds: Rows, depth: int) -> Rows:
     """Exact search in each group, which runs from one bound to the next: its nearest rows, nearest first."""
     cosines = np.empty(bounds[-1])
-    _measure(vectors, rows, query, np.arange(bounds[-1]), cosines)  # apart, so that its cache misses overlap
+    measure(vectors, rows, query, np.arange(bounds[-1]), cosines)  # apart, so that its cache misses overlap
     found, end = np.empty(min(bounds[-1], depth * len(bounds)), np.int64), 0
     for group in range(len(bounds) - 1):
         full = min(bounds[group] + depth, bounds[group + 1])

@@ -21,7 +21,7 @@ SCANNED_WHOLE = 2_000
 TUNED_DEPTH = 32  # budgets hold for searches up to this deep, and grow in proportion past it
 
 
-class Selection(NamedTuple):
+class Subset(NamedTuple):
     """Some of the indexed rows, in the order of their lists."""
 
     rows: Rows
@@ -58,19 +58,19 @@ class ToneIndex:
         )  # fmt: skip
         return np.asarray(found[found != ABSENT])
 
-    def select(self, rows: Rows) -> Selection:
+    def subset(self, rows: Rows) -> Subset:
         ordered, starts = by_list(rows, self.lists, self.sizes.size)
         sizes = np.diff(starts).reshape(self.sizes.shape)
-        return Selection(ordered, starts, sizes, sizes.sum(axis=1))
+        return Subset(ordered, starts, sizes, sizes.sum(axis=1))
 
     def search_within(
-        self, selection: Selection, vectors: Vectors, query: Vectors, depth: int, effort: Effort = 1.0
+        self, subset: Subset, vectors: Vectors, query: Vectors, depth: int, effort: Effort = 1.0
     ) -> Rows:
-        """Like `search`. Budgets count selected items only, so they are found however far away they lie."""
-        members, bounds = selection.rows, selection.starts[:: len(self.centroids)].copy()
+        """Like `search`. Budgets count the subset only, so its items are found however far away they lie."""
+        members, bounds = subset.rows, subset.starts[:: len(self.centroids)].copy()
         if len(members) > SCANNED_WHOLE:
-            probes = self.probes(query[None], selection.sizes, depth, effort)
-            members, bounds = _members(probes, selection.rows, selection.starts)
+            probes = self.probes(query[None], subset.sizes, depth, effort)
+            members, bounds = _members(probes, subset.rows, subset.starts)
         return nearest_among(vectors, query, members, bounds, depth)
 
     def probes(self, queries: Vectors, sizes: Rows, depth: int, effort: Effort) -> Rows:

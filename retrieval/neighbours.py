@@ -16,32 +16,44 @@ from retrieval.arrays import Vectors
 from retrieval.index import ToneIndex, by_list
 from retrieval.indexing import progress
 from retrieval.keys import ABSENT, Rows
+from retrieval.search import POOL, SPARE
 
 EXACT_TABLE = 20_000  # a catalog up to this size gets its table by scanning everything
 SMALL_TABLE = 250_000  # up to this size the table is deeper, which spares filters and later pages a search
+OVERALL_DEPTH = (
+    POOL + 2 * SPARE
+)  # the item itself is among its neighbours, and a few may be hidden or deleted
+PROBED_DEPTH = 32
 MOST_ITEMS, MOST_PAIRS = 512, 2_000_000  # at once
 _ROW_BITS, _LAST = 32, 2**63 - 1
 
 
 def neighbour_table(index: ToneIndex, vectors: Vectors) -> NDArray[np.int32]:
-    """For each item, its nearest rows of every group, side by side."""
+    """For each item, its nearest rows of every group, side by side: the best of each group, and the best of all."""
     import scipy.linalg  # noqa: F401  # numba multiplies with its BLAS, which must be loaded to be limited
 
-    depth = 40 if len(vectors) <= SMALL_TABLE else 25
+    depth = 40 if len(vectors) <= SMALL_TABLE else 28
     effort = len(vectors) if len(vectors) <= EXACT_TABLE else 1
-    everything = index.select(np.arange(len(vectors)))
-    widths = np.minimum(everything.totals, depth)
-    table = np.empty((len(vectors), widths.sum()), np.int32)
+    everything = index.subset(np.arange(len(vectors)))
+    widths = np.minimum(everything.totals, OVERALL_DEPTH + 1)
+    always = np.concatenate([np.arange(width) < depth for width in widths])
+    width = min(len(always), always.sum() + OVERALL_DEPTH + 1 - depth)
+    table = np.empty((len(vectors), width), np.int32)
     by_cell = np.argsort(index.lists % len(index.centroids), kind="stable")
 
     def fill(chunk: slice) -> None:
         queries, parts = vectors[by_cell[chunk]], []
-        probes = index.probes(queries, index.sizes, depth, effort).reshape(len(queries), len(widths), -1)
+        probes = index.probes(queries, index.sizes, max(depth, PROBED_DEPTH), effort)
+        probes = probes.reshape(len(queries), len(widths), -1)
         for group in np.flatnonzero(widths):
             pairs = _pairs(queries, probes[:, group].copy(), vectors, everything.rows, everything.starts)
             pairs.partition(widths[group] - 1)
             parts.append(np.sort(pairs[:, : widths[group]]))
-        table[by_cell[chunk]] = np.hstack(parts) % 2**_ROW_BITS
+        nearest = np.hstack(parts)
+        # An item is ranked by the one before it, so each group ends with one that shows it has no nearer ones left.
+        ranks = np.where(always, -_LAST, np.roll(nearest, 1, axis=1))
+        kept = np.sort(np.argpartition(ranks, width - 1)[:, :width])
+        table[by_cell[chunk]] = np.take_along_axis(nearest, kept, axis=1) % 2**_ROW_BITS
 
     scanned = np.minimum(index.budgets * effort, everything.totals).max() + index.sizes.max()
     step = int(np.clip(MOST_PAIRS // scanned, 1, MOST_ITEMS))

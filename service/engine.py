@@ -1,21 +1,23 @@
 """query → retrieve → score → diversify → slate, the same for HTTP, `evaluate`, `export` and the simulator."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from time import perf_counter
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ranking.diversify import NO_CAPS, NO_VECTORS, Caps
-from ranking.engagement import ACTIONS, lifts
-from ranking.utility import exposure_bonus, weighted_sum
-from retrieval.caps import cap_arrays
+from ranking.diversify import NO_VECTORS
+from ranking.engagement import ACTIONS
+from ranking.utility import exposure_bonus, on_relevance_scale, weighted_sum
+from retrieval.candidates import find_candidates
+from retrieval.caps import caps_of
 from retrieval.errors import InputError
 from retrieval.filters import Filter, parse_filter
 from retrieval.items import unit_vectors
 from retrieval.keys import ABSENT, NO_KEYS, keys_of
-from retrieval.search import SPARE, Candidates, Retriever, Search
+from retrieval.search import POOL, Candidates, Retriever, Search
 from service.cursor import Cursor, cursor_of
 from service.exposure import Exposure
 from service.model import Model
@@ -24,9 +26,6 @@ from service.queries import MAX_LIST, Query
 from service.settings import Settings
 from service.slate import Slate
 from service.stores.records import NOBODY, UserState
-
-DISCOVERY_SPARE = 16  # spreading exposure takes more items to spread it over
-_LEARNED, _EXPOSURE = slice(1, 1 + len(ACTIONS)), 1 + len(ACTIONS)  # rows of Policy.objectives
 
 
 class Engine:
@@ -39,6 +38,7 @@ class Engine:
     ) -> None:
         """Raises InputError if a setting cannot take effect on this catalog."""
         self.retriever, self.settings, self.model = retriever, settings, model
+        self.find_candidates: Callable[[Search], Candidates] = partial(find_candidates, retriever.source)
         self.exposure = exposure or Exposure(settings.exposure_half_life_hours)
         self.running = tuple(experiment.name for experiment in settings.experiments)
         self._all_groups = np.ones(retriever.tones.unlabelled + 1, np.bool_)
@@ -52,6 +52,12 @@ class Engine:
                         retriever.check_attribute(name)
         except InputError as error:
             raise InputError(f"a setting cannot take effect: {error}") from None
+
+    def with_settings(self, settings: Settings) -> Engine:
+        """An engine on the same candidates and model, whose exposure counts start from nothing."""
+        engine = Engine(self.retriever, settings, self.model)
+        engine.find_candidates = self.find_candidates
+        return engine
 
     def related(self, query: Query, now: float, user: UserState = NOBODY) -> Slate:
         (outcome,) = self.related_to_each([query], now, [user])
@@ -85,10 +91,12 @@ class Engine:
     def _plan(self, query: Query, now: float, user: UserState) -> Slate:
         arm = self.policies.choose(query, self.running)
         options, cursor = arm.options(query), cursor_of(query)
-        return Slate(query, now, user, arm, options, cursor, self._search(query, options, arm, cursor, user))
+        slate = Slate(query, now, user, arm, options, cursor, self._search(query, options, arm, cursor, user))
+        slate.weights = on_relevance_scale(arm.weights, self.model.slopes) if self.model else arm.weights
+        return slate
 
     def _retrieve(self, slate: Slate) -> None:
-        found = slate.candidates = self.retriever.retrieve(slate.search)
+        found = slate.candidates = self.find_candidates(slate.search)
         triggered = not slate.arm.trigger or _triggers(slate.arm, found)
         slate.policy = slate.options["policy"] if triggered else "utility"
         slate.diversity = 0.0 if slate.policy == "utility" else float(slate.options["diversity"])
@@ -96,36 +104,46 @@ class Engine:
     def _score(self, slate: Slate) -> None:
         found, arm = slate.candidates, slate.arm
         slate.liftable = found.relevance >= arm.floor
-        objectives = slate.objectives = np.zeros((len(arm.objectives), len(found.rows)))
-        objectives[0] = found.relevance
-        if model := self.model:
-            features = model.history.features(
-                self.retriever, found.catalog, found.focal_row, found.rows, found.keys, found.relevance,
-                slate.user.saves, slate.at,
-            )  # fmt: skip
-            lifts(features, model.coefficients, model.intercepts, model.base_rates, objectives[_LEARNED])
+        objectives = slate.objectives = {"relevance": found.relevance}
+        if self.model:
+            objectives |= self.model.lifts(self.retriever, found, slate.user.saves, slate.at)
         if slate.policy == "discovery" and slate.diversity:
             shown, total = self.exposure.shown(arm.name, found.keys, slate.at)
-            exposure_bonus(shown, total / max(1, self.retriever.size), slate.liftable, objectives[_EXPOSURE])
-        for row, name in enumerate(arm.boosts, _EXPOSURE + 1):
-            objectives[row] = found.catalog.numbers(name, found.rows)
-        slate.utility = weighted_sum(arm.weights, objectives)
+            objectives["exposure"] = exposure_bonus(
+                shown, total / max(1, self.retriever.size), slate.liftable
+            )
+        for objective, attribute in arm.boosts.items():
+            objectives[objective] = found.catalog.numbers(attribute, found.rows)
+        slate.utility = weighted_sum(slate.weights, objectives)
 
     def _diversify(self, slate: Slate) -> None:
-        found, search, select = slate.candidates, slate.search, slate.arm.diversifier.select
+        found, search, diversifier = slate.candidates, slate.search, slate.arm.diversifier
         content = float(slate.options["content_diversity"])
-        caps = Caps(*cap_arrays(found.catalog, search.caps, found.rows)) if search.caps else NO_CAPS
+        caps = caps_of(found.catalog, search.caps, found.rows)
         vectors = found.catalog.vectors.array[found.rows] if content else NO_VECTORS
-        picks = select(
+        picks = diversifier.select(
             slate.utility, found.groups, slate.liftable, search.k, slate.diversity, caps, vectors, content
         )
-        if slate.policy == "discovery" and slate.diversity:
+        if "exposure" in slate.objectives:
             # Exposure has a say in which items are listed, but not in their order.
-            merit = slate.utility[picks] - slate.arm.weights[_EXPOSURE] * slate.objectives[_EXPOSURE, picks]
-            listed = merit, found.groups[picks], slate.liftable[picks], len(picks), slate.diversity
-            picks = picks[select(*listed, NO_CAPS, vectors[picks] if content else vectors, content)]
+            merit = slate.utility[picks] - slate.weights["exposure"] * slate.objectives["exposure"][picks]
+            listed = merit, found.groups[picks], slate.liftable[picks], slate.diversity
+            picks = picks[diversifier.reorder(*listed, vectors[picks] if content else vectors, content)]
         slate.picks, slate.keys, slate.groups = picks, found.keys[picks], found.groups[picks]
         slate.ids = found.catalog.ids.texts(found.rows[picks])
+
+    def _pool(self, options: dict[str, Any], arm: Policy) -> int:
+        """Where relevance alone decides, only the nearest of each tone can be listed, and no more are needed."""
+        weights = arm.weights
+        diversified = options["policy"] != "utility" and options["diversity"]
+        relevance_alone = not (
+            weights["relevance"] < 0
+            or (self.model and any(weights[action] for action in ACTIONS))
+            or (arm.boosts and any(weights[boost] for boost in arm.boosts))
+            or (diversified and options["policy"] == "discovery" and weights["exposure"])
+            or (diversified and options["content_diversity"])
+        )
+        return 0 if relevance_alone else POOL
 
     def _search(
         self, query: Query, options: dict[str, Any], arm: Policy, cursor: Cursor, user: UserState
@@ -135,7 +153,7 @@ class Engine:
             named = keys_of(options["exclude"]) if "exclude" in options else NO_KEYS
             excluded = np.concatenate((excluded, cursor.shown, named))
         return Search(
-            self._vector(query.embedding or []) if query.item_id is None else query.item_id,
+            [self._vector(query.embedding or []) if query.item_id is None else query.item_id],
             max(0, min(options["k"], MAX_LIST - len(cursor.shown))),
             arm.floor,
             excluded,
@@ -143,7 +161,7 @@ class Engine:
             self._filter(options["filters"]) if "filters" in options else (),
             tuple(options.get("exclude_same", ())),
             tuple(options["max_per"].items()) if "max_per" in options else (),
-            DISCOVERY_SPARE if options["policy"] == "discovery" and options["diversity"] else SPARE,
+            self._pool(options, arm),
         )
 
     def _filter(self, rules: dict[str, Any]) -> Filter:

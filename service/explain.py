@@ -5,6 +5,7 @@ from typing import Literal, TypedDict
 import numpy as np
 
 from ranking.diversify import DEFAULT_DIVERSITY
+from ranking.utility import add_term
 from service.slate import Slate
 
 Reason = Literal["not_requested", "no_eligible_item", "below_floor", "not_diversified", "no_place", "capped"]
@@ -20,13 +21,17 @@ class ItemExplanation(TypedDict):
 def explain_items(slate: Slate) -> list[ItemExplanation]:
     found = slate.candidates
     ranks = np.argsort(np.argsort(-slate.utility, kind="stable")) + 1
-    terms = slate.arm.weights[:, None] * np.nan_to_num(slate.objectives).clip(-1e100, 1e100)
-    in_use = [row for row in range(len(terms)) if row == 0 or np.abs(terms[row]).max(initial=0) > 1e-12]
+    terms = {name: np.zeros(len(ranks)) for name in slate.objectives}
+    for name, values in slate.objectives.items():
+        add_term(terms[name], slate.weights[name], values)
+    in_use = [
+        name for name, term in terms.items() if name == "relevance" or np.abs(term).max(initial=0) > 1e-12
+    ]
     return [
         {
-            "similarity": float(found.cosines[pick]),
+            "similarity": float(found.scores["similarity"][pick]),
             "relevance": float(found.relevance[pick]),
-            "terms": {slate.arm.objectives[row]: float(terms[row, pick]) for row in in_use},
+            "terms": {name: float(terms[name][pick]) for name in in_use},
             "utility_rank": int(ranks[pick]),
         }
         for pick in slate.picks

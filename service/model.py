@@ -2,17 +2,17 @@
 
 import io
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ranking import engagement
 from ranking.arrays import Floats
-from retrieval.catalog import Catalog
 from retrieval.columns import Column
 from retrieval.errors import InputError
-from retrieval.keys import KeyIndex, Keys, Rows
-from retrieval.search import Retriever
+from retrieval.keys import KeyIndex, Keys
+from retrieval.search import Candidates, Retriever
 
 FORMAT = 1
 _ARRAYS = ("coefficients", "intercepts", "base_rates", "position_effects")
@@ -29,28 +29,21 @@ class ItemHistory:
         self.index = KeyIndex(Column.of(self.keys))
 
     def features(
-        self,
-        retriever: Retriever,
-        catalog: Catalog,
-        focal_row: int,
-        rows: Rows,
-        keys: Keys,
-        relevance: Floats,
-        saves: Keys,
-        now: float,
+        self, retriever: Retriever, found: Candidates, saves: Keys, now: float
     ) -> NDArray[np.float32]:
         liked = _NO_TASTE
         if len(saves):
             holder, saved_rows = retriever.gather(saves)
             liked = engagement.taste(holder.vectors.array, saved_rows, retriever.tone_directions)
-        created, rate_rows, vectors = (
-            catalog.numbers("created_at", rows),
-            self.index.rows(keys),
-            catalog.vectors.array,
+        shown = engagement.Shown(
+            found.rows,
+            found.keys,
+            found.relevance,
+            found.catalog.numbers("created_at", found.rows),
+            self.index.rows(found.keys),
         )
-        return engagement.features(
-            relevance, self.rates, rate_rows, created, now, vectors, rows, focal_row, liked, keys, saves
-        )
+        context = engagement.Context(now, found.focal_row, liked, saves)
+        return engagement.features(shown, context, found.catalog.vectors.array, self.rates)
 
 
 @dataclass
@@ -72,6 +65,18 @@ class Model:
         return cls(
             "", history, 0.0, coefficients, np.zeros(actions), np.full(actions, 0.5), np.zeros((actions, 0))
         )
+
+    @cached_property
+    def slopes(self) -> dict[str, float]:
+        """How fast each action's lift rises with relevance, for an item of average engagement."""
+        slopes = self.coefficients[:, engagement.FEATURES.index("relevance")] * (1 - self.base_rates)
+        return dict(zip(engagement.ACTIONS, slopes.tolist(), strict=True))
+
+    def lifts(self, retriever: Retriever, found: Candidates, saves: Keys, now: float) -> dict[str, Floats]:
+        """For each action, how much likelier than average it is on each candidate, for a user with those saves."""
+        table = self.history.features(retriever, found, saves, now)
+        lifts = engagement.lifts(table, self.coefficients, self.intercepts, self.base_rates)
+        return dict(zip(engagement.ACTIONS, lifts, strict=True))
 
     def encode(self) -> bytes:
         buffer = io.BytesIO()

@@ -59,13 +59,12 @@ class Policy:
         self.trigger = parse_filter(ranking.trigger)
         self.theta = ranking.theta
         self.first_screen = _first_screen(ranking.first_screen, retriever.tones.unlabelled)
-        self.diversifier = Diversifier(retriever.tones.unlabelled, self.theta, ranking.sigma, ranking.window)
-        self.boosts = [attribute_name(name) for name in utility.boosts]
-        fixed = ["relevance", *ACTIONS, "exposure"]
-        self.objectives = fixed + [f"boost:{name}" for name in utility.boosts]
-        self.weights = np.array(
-            [getattr(utility, name) for name in fixed] + list(utility.boosts.values()), float
+        self.diversifier = Diversifier(
+            retriever.tones.unlabelled, self.theta, ranking.sigma, ranking.window, self.first_screen
         )
+        self.boosts = {f"boost:{name}": attribute_name(name) for name in utility.boosts}  # by objective
+        self.weights = {name: float(getattr(utility, name)) for name in ("relevance", *ACTIONS, "exposure")}
+        self.weights |= {f"boost:{name}": float(weight) for name, weight in utility.boosts.items()}
         for name in ranking.trigger:
             retriever.check_attribute(name)
         for name in utility.boosts:

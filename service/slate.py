@@ -17,13 +17,15 @@ from service.stores.records import ListRecord, UserState
 class Slate:
     """Each of the engine's stages fills in its part."""
 
+    # plan
+    weights: dict[str, float]  # of the objectives
     # retrieve
     policy: str  # the one applied, which is `utility` outside the trigger
     diversity: float  # 0 under `utility`
     candidates: Candidates
     # score
     liftable: NDArray[np.bool_]  # above the floor
-    objectives: NDArray[np.float64]
+    objectives: dict[str, NDArray[np.float64]]
     utility: NDArray[np.float64]
     # diversify
     picks: Positions  # among the candidates

@@ -30,6 +30,11 @@ def clustered(count, dimensions=16, seed=0):
     )
 
 
+def values_of(item, name):
+    value = item.get(name)
+    return set(value if isinstance(value, list) else [value]) - {None}
+
+
 class Oracle:
     """Exact search in plain Python and NumPy."""
 
@@ -51,7 +56,7 @@ class Oracle:
         cosines, picks, used = self.cosines(focal), [], Counter()
         for item_id in sorted(cosines, key=lambda one: -cosines[one]):
             item = self.items[item_id]
-            values = [(name, item[name]) for name in caps or {} if item.get(name) is not None]
+            values = {(name, value) for name in caps or {} for value in values_of(item, name)}
             if item_id != focal and allowed(item) and all(used[value] < caps[value[0]] for value in values):
                 picks.append(item_id)
                 used.update(values)

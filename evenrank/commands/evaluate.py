@@ -36,6 +36,7 @@ def _as_text(results: dict[str, Any]) -> str:
     policies = results["policies"]
     tones = list(policies["utility"]["tone_shares"])
     measures = {
+        "div_at_first_screen": f"Div@{min(results['first_screen'], results['k'])} (first screen)",
         "div_at_k": f"Div@{results['k']}",
         "div_at_k_all_focals": "(all focals)",
         "relevance_kept": "relevance kept",
@@ -55,6 +56,10 @@ def _as_text(results: dict[str, Any]) -> str:
         table(
             ["tone shares", *tones],
             ([name, *percentages(found["tone_shares"])] for name, found in policies.items()),
+        ),
+        table(
+            ["weighted by position", *tones],
+            ([name, *percentages(found["tone_shares_by_position"])] for name, found in policies.items()),
         ),
     ]
     for name, found in policies.items():

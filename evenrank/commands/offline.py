@@ -36,8 +36,22 @@ def tune(
     job.write_settings(tuning.best, out, config)
     plot(tuning, keep, picture := out.with_suffix(".png"))
     trials = {"current": tuning.current, "chosen": tuning.best, "chosen, on other focal items": tuning.unseen}
-    rows = ([name, *(f"{value:.3g}" for value in vars(trial).values())] for name, trial in trials.items())
-    print(table(["", "floor", "theta", "diversity", "Div@k", "entropy", "relevance kept"], rows))
+    columns = {
+        "floor": "floor",
+        "theta": "theta",
+        "diversity": "diversity",
+        "div_at_first_screen": f"Div@{engine.policies.standard.first_screen} (first screen)",
+        "div_at_k": "Div@k",
+        "entropy": "entropy",
+        "relevance_kept": "relevance kept",
+    }
+    rows = ([name, *(f"{getattr(trial, key):.3g}" for key in columns)] for name, trial in trials.items())
+    shares = (
+        [name, *(f"{share:.1%}" for share in trial.tone_shares_by_position.values())]
+        for name, trial in trials.items()
+    )
+    print(table(["", *columns.values()], rows), end="\n\n")
+    print(table(["tone shares, weighted by position", *engine.retriever.tones.names], shares))
     command = shlex.join(["evenrank", "serve", "--data", str(data), "--config", str(out)])
     print(f"\nWrote {out} and {picture}. To use them: {command}")
 

@@ -23,9 +23,11 @@ from retrieval.catalog import Catalog
 from retrieval.cluster.layout import GRAPH, Layout, choose_tags
 from retrieval.cluster.nodes import Call, Nodes
 from retrieval.cluster.records import element_of
-from retrieval.cluster.retriever import ClusterRetriever, first_depth
+from retrieval.cluster.retriever import ClusterRetriever
+from retrieval.cluster.source import with_margin
 from retrieval.reading import CatalogFile
 from retrieval.search import SPARE
+from retrieval.source import Depth
 from service.engine import Engine
 from service.opening import opened
 from service.queries import Query
@@ -136,7 +138,7 @@ def _report_latency(engine: Engine, bare: _Bare, catalog: Catalog, rows: list[in
 
     def bare_ms(row: int) -> float:
         vector = catalog.vectors.array[row].tobytes()
-        searches = retriever.fanout().searches(vector, first_depth(K, SPARE), everything)
+        searches = retriever.fanout().searches(vector, with_margin(Depth(K, K + SPARE)).overall, everything)
         return 1000 * bare.seconds(list(searches.values()))
 
     turns = [(request_ms(own), bare_ms(other)) for own, other in zip(rows[::2], rows[1::2], strict=False)]

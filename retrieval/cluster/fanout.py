@@ -9,6 +9,8 @@ from typing import Any
 
 from retrieval.cluster.layout import Partition, require_state
 from retrieval.cluster.nodes import Call, Nodes
+from retrieval.errors import Unavailable
+from retrieval.source import Depth
 
 EXACT_SET = 1_000  # a set up to this size is scanned, which is as quick as walking its graph
 EFFORT = 100  # the candidates that a walk keeps (EF)
@@ -51,6 +53,13 @@ class Fanout:
                 require_state(reply[0])
                 self.records.update(zip(fields, reply[1:], strict=True))
 
+    def require(self, elements: list[bytes]) -> list[bytes | None]:
+        """Their records, with None for an item that does not exist. Raises Unavailable if a shard does not say."""
+        self.fetch(elements)
+        if not all(element in self.records for element in elements):
+            raise Unavailable("no node of the shard that holds this item answers; try again shortly")
+        return [self.records[element] for element in elements]
+
     def searches(self, vector: bytes, depth: int, filters: dict[int, str]) -> dict[tuple[int, int], Call]:
         """The VSIM for each partition and group."""
         count, calls = self._count(depth), {}
@@ -73,9 +82,9 @@ class Fanout:
         share = depth / len(self._parts)
         return min(depth, int(share + 3 * sqrt(share)) + 2)
 
-    def nearest(self, vector: bytes, depth: int, filters: dict[int, str]) -> Shortlists:
-        """Up to `depth` items of each of those groups, that pass its expression."""
-        count, calls = self._count(depth), self.searches(vector, depth, filters)
+    def nearest(self, vector: bytes, depth: Depth, filters: dict[int, str]) -> Shortlists:
+        """The items of each of those groups that pass its expression and are within the depth."""
+        count, calls = self._count(max(depth)), self.searches(vector, max(depth), filters)
         slow = count > BRIEF or any(filters.values())
         replies = dict(zip(calls, self._ask(list(calls.values()), self._last_search, slow), strict=True))
         # A walk that ends early has not shown that there is nothing more to find. A scan does.
@@ -95,9 +104,13 @@ class Fanout:
                 scored[group] += zip(map(float, reply[1::2]), reply[::2], strict=True)
                 if len(reply) >= 2 * count:
                     horizons[group] = max(horizons[group], float(reply[-1]))
+        scores = sorted(score for pairs in scored.values() for score, _ in pairs)
+        least_overall = scores[-depth.overall] if len(scores) > depth.overall else -inf
         shortlists = {}
         for group, pairs in scored.items():
             pairs.sort(key=itemgetter(0), reverse=True)
-            best = [element for score, element in pairs[:depth] if score >= horizons[group]]
+            # One item beyond the overall depth shows that the group has no more within it.
+            length = min(max(depth), max(depth.each, 1 + sum(score >= least_overall for score, _ in pairs)))
+            best = [element for score, element in pairs[:length] if score >= horizons[group]]
             shortlists[group] = best, len(best) < len(pairs) or horizons[group] > -inf
         return shortlists

@@ -2,6 +2,7 @@
 
 from retrieval.cluster.fanout import Fanout, Shortlists
 from retrieval.keys import key_of
+from retrieval.source import Depth
 
 MOST_KEPT = 20_000  # filters and items together: a few MB at most
 
@@ -13,7 +14,7 @@ class RareFilters:
         self._passing: dict[tuple[int, int], list[bytes]] = {}  # by group and expression
         self._kept = 0
 
-    def nearest(self, fanout: Fanout, vector: bytes, depth: int, filters: dict[int, str]) -> Shortlists:
+    def nearest(self, fanout: Fanout, vector: bytes, depth: Depth, filters: dict[int, str]) -> Shortlists:
         """As `fanout.nearest`, but with no search in a group where all that pass are known."""
         keys = {group: (group, key_of(expression)) for group, expression in filters.items()}
         recalled = {group: self._passing.get(key) for group, key in keys.items()}

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from ranking.metrics import div_at_k, entropy_bits, gini, shares
+from ranking.metrics import div_at_k, entropy_bits, gini, position_weights, shares
 from ranking.round_robin import round_robin
 from retrieval.errors import InputError
 from retrieval.keys import Keys
@@ -28,6 +28,7 @@ class Lists:
     """What is kept of a policy's lists, to measure them by."""
 
     tones: Tones
+    first_screen: int
     focal_groups: list[int] = field(default_factory=list)
     groups: list[NDArray[np.int8]] = field(default_factory=list)
     relevance: list[NDArray[np.float64]] = field(default_factory=list)
@@ -46,19 +47,31 @@ class Lists:
         names, focal = self.tones.names, np.array(self.focal_groups)
         lengths = np.array([len(keys) for keys in self.keys])
         owners = np.repeat(np.arange(len(lengths)), lengths)
-        everything = np.zeros((len(lengths), len(names) + 1), np.int64)  # of each group in each list
-        np.add.at(everything, (owners, np.concatenate(self.groups)), 1)
-        counts = everything[:, :-1]
+        positions = np.concatenate([np.arange(1, length + 1) for length in lengths])
+        cells = owners * (len(names) + 1) + np.concatenate(self.groups)
+
+        def by_list_and_group(weights: NDArray[Any] | None = None) -> NDArray[Any]:
+            return np.bincount(cells, weights, len(lengths) * (len(names) + 1)).reshape(len(lengths), -1)
+
+        everything = by_list_and_group()
+        counts, on_first_screen = (
+            everything[:, :-1],
+            by_list_and_group(positions <= self.first_screen)[:, :-1],
+        )
+        attention = by_list_and_group(position_weights(positions))[:, :-1]
         relevance = (np.concatenate(self.relevance) / lengths[owners]).sum()  # the sum of the lists' means
 
-        def by_name(totals: NDArray[np.int64]) -> dict[str, float]:
+        def by_name(totals: NDArray[Any]) -> dict[str, float]:
             return dict(zip(names, shares(totals).tolist(), strict=True))
 
         return {
             "div_at_k": div_at_k(counts[focal < len(names)]),
             "div_at_k_all_focals": div_at_k(counts),
+            "div_at_first_screen": div_at_k(on_first_screen[focal < len(names)]),
+            "div_at_first_screen_all_focals": div_at_k(on_first_screen),
             "relevance_kept": float(relevance / max(1, np.count_nonzero(lengths))),
             "tone_shares": by_name(counts.sum(axis=0)),
+            "tone_shares_by_position": by_name(attention.sum(axis=0)),
             "unlabelled_share": float(shares(everything.sum(axis=0))[-1]),
             "entropy": float(entropy_bits(counts).mean()),
             "gini": gini(np.unique(np.concatenate(self.keys), return_counts=True)[1], catalog_size),
@@ -70,8 +83,8 @@ class Lists:
 
 def measure(engine: Engine, policy: str, focal_ids: Iterable[str], k: int | None = None) -> dict[str, Any]:
     """Exposure counts start from nothing, and each list adds to them, as it would in the service."""
-    engine = Engine(engine.retriever, engine.settings, engine.model)
-    lists, now = Lists(engine.retriever.tones), time.time()
+    engine = engine.with_settings(engine.settings)
+    lists, now = Lists(engine.retriever.tones, engine.policies.standard.first_screen), time.time()
     options = {"k": k, "policy": "utility" if policy == "round_robin" else policy}
     for slate in slates_of(engine, focal_ids, options, now, at_once=1 if policy == "discovery" else AT_ONCE):
         picks, groups = slate.picks, slate.candidates.groups
@@ -92,5 +105,6 @@ def evaluate(
         "supply_gaps": supply_gaps(engine, {*busiest_ids(engine, BUSIEST), *focal_ids}, group_by),
         "focal_items": len(focal_ids),
         "k": k or engine.policies.standard.defaults["k"],
+        "first_screen": engine.policies.standard.first_screen,
         "policies": {name: measure(engine, name, tqdm(focal_ids, name, delay=2), k) for name in POLICIES},
     }

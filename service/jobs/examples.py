@@ -8,7 +8,7 @@ from numba import njit
 from numpy.typing import NDArray
 
 from ranking.arrays import Floats, Vectors
-from ranking.engagement import FEATURES, features, taste
+from ranking.engagement import FEATURES, Context, Shown, features, taste
 from retrieval.keys import ABSENT, Keys, Rows
 from retrieval.search import Retriever
 from service.jobs.training_log import TrainingLog, spans
@@ -25,8 +25,14 @@ class Examples(NamedTuple):
     lists: Rows
 
 
-class _Items(NamedTuple):
-    """Some items of each list, laid end to end."""
+class _Lists(NamedTuple):
+    times: Floats
+    focal_rows: Rows
+    starts: Rows  # where each list's items begin
+
+
+class _Saves(NamedTuple):
+    """The recent saves of each list's user, laid end to end."""
 
     starts: Rows
     keys: Keys
@@ -58,15 +64,15 @@ def _batch(log: TrainingLog, retriever: Retriever, history: ItemHistory, lists: 
     known = rows != ABSENT
     logged, keys, rows = logged[known], keys[known], rows[known]
     starts = np.searchsorted(logged, log.starts[lists[0] : lists[-1] + 2])
+    shown = Shown(
+        rows, keys, log.shown.relevance[logged], catalog.numbers("created_at", rows), history.index.rows(keys)
+    )
+    saves = _Saves(np.append(0, np.cumsum(end_save - first_save)), saved_keys, saved_rows)
     table = _features(
-        log.times[lists],
-        focal_rows,
-        _Items(starts, keys, rows),
-        _Items(np.append(0, np.cumsum(end_save - first_save)), saved_keys, saved_rows),
-        log.shown.relevance[logged],
-        catalog.numbers("created_at", rows),
+        _Lists(log.times[lists], focal_rows, starts),
+        shown,
+        saves,
         history.rates,
-        history.index.rows(keys),
         catalog.vectors.array,
         retriever.tone_directions,
     )
@@ -76,33 +82,23 @@ def _batch(log: TrainingLog, retriever: Retriever, history: ItemHistory, lists: 
 
 @njit(cache=True, nogil=True)
 def _features(
-    times: Floats,
-    focal_rows: Rows,
-    shown: _Items,
-    saves: _Items,
-    relevance: Floats,
-    created: Floats,
+    lists: _Lists,
+    shown: Shown,
+    saves: _Saves,
     rates: NDArray[np.float32],
-    rate_rows: Rows,
     vectors: Vectors,
     tone_directions: Vectors,
 ) -> NDArray[np.float32]:
     """The features that serving computes, for one list after another."""
     table = np.empty((len(shown.rows), len(FEATURES)), np.float32)
-    for at, now in enumerate(times):
-        own = slice(shown.starts[at], shown.starts[at + 1])
+    for at, now in enumerate(lists.times):
+        own = slice(lists.starts[at], lists.starts[at + 1])
         saved = slice(saves.starts[at], saves.starts[at + 1])
+        items = Shown(
+            shown.rows[own], shown.keys[own], shown.relevance[own], shown.created[own], shown.rate_rows[own]
+        )
+        liked = taste(vectors, saves.rows[saved], tone_directions)
         table[own] = features(
-            relevance[own],
-            rates,
-            rate_rows[own],
-            created[own],
-            now,
-            vectors,
-            shown.rows[own],
-            focal_rows[at],
-            taste(vectors, saves.rows[saved], tone_directions),
-            shown.keys[own],
-            saves.keys[saved],
+            items, Context(now, lists.focal_rows[at], liked, saves.keys[saved]), vectors, rates
         )
     return table

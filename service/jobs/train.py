@@ -17,6 +17,7 @@ from ranking.engagement import ACTIONS, FEATURES
 from retrieval.errors import InputError
 from service.engine import Engine
 from service.jobs.examples import Examples, examples, stacked
+from service.jobs.outages import UNKNOWN, require_events
 from service.jobs.training_log import POSITION_STARTS, TrainingLog
 from service.model import ItemHistory, Model
 from service.stores.base import Store, Traffic
@@ -47,7 +48,7 @@ def train(engine: Engine, store: Store) -> Training:
 
 
 def learn(engine: Engine, traffic: Traffic) -> Training:
-    """Raises InputError if there is too little feedback."""
+    """Raises InputError if there is too little feedback, or the latest is missing."""
     log, current, retriever = TrainingLog(traffic), engine.model, engine.retriever
     total = len(log.times)
     if total < MIN_LISTS:
@@ -62,6 +63,9 @@ def learn(engine: Engine, traffic: Traffic) -> Training:
     # The held-out lists must be new to both models, and the candidate must have seen something more.
     first = max(0, total - MAX_LISTS)
     split = max(total - int((total - first) * HELD_OUT), (known + total) // 2)
+    for at, action in enumerate(ACTIONS):
+        if any(arm.weights[action] for arm in engine.policies.all):
+            require_events(action, log.acted[at, first:], split - first, log.times[first:])
     periods = list(pairwise(np.linspace(first, split, PERIODS + 1).astype(int).tolist()))
     by_period = (
         examples(log, retriever, log.history(start), range(start, end))
@@ -75,6 +79,10 @@ def learn(engine: Engine, traffic: Traffic) -> Training:
         raise InputError(
             f"no action has {MIN_EVENTS} events on items in the catalog; send feedback to POST /events "
             "with the request_id and user_id of its list"
+        )
+    if not (later.actions[:, fitted] > 0).any():
+        return Training(
+            total, f"Not published: the latest {total - split} lists have no event to judge it by"
         )
 
     # The rival is the current model, and position alone for any action that it has not learned.
@@ -94,10 +102,12 @@ def learn(engine: Engine, traffic: Traffic) -> Training:
         model.name = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(3)}"
         model.trained_through = float(log.times[-1])
         verdict = f"Published {model.name}: on later traffic it beats {rival_name}"
+    judged_rows = np.maximum((later.actions != UNKNOWN).sum(axis=0), 1)
     actions = {
         ACTIONS[at]: {
-            "log_loss": float(losses[:, at].mean()),
-            "rival_log_loss": float(rival_losses[:, at].mean()),
+            "log_loss": float(losses[:, at].sum() / judged_rows[at]),
+            "rival_log_loss": float(rival_losses[:, at].sum() / judged_rows[at]),
+            "lists_in_outage": int(log.in_outage[at].sum()),
             **_effects(model or candidate, at),
             "calibration": _calibration(predicted[:, at], later, at, retriever.tones.names),
         }
@@ -121,15 +131,17 @@ def _fit(
     feature_count = examples.features.shape[1]
     rows_by_place = np.bincount(examples.places, minlength=place_count)
     for action in actions:
-        happened = examples.actions[:, action] > 0
+        happened, known = examples.actions[:, action] > 0, examples.actions[:, action] != UNKNOWN
         events = int(np.count_nonzero(happened))
-        model.base_rates[action] = rate = (events + 0.5) / (len(happened) + 1)
+        non_events = int(np.count_nonzero(known)) - events
+        model.base_rates[action] = rate = (events + 0.5) / (events + non_events + 1)
         model.intercepts[action] = logit(rate)
-        if min(events, len(happened) - events) < MIN_EVENTS:
+        if min(events, non_events) < MIN_EVENTS:
             continue
         # Rare events carry the information, so an even sample of the other rows, weighted, loses next to none.
-        stride = max(1, (len(happened) - events) // max(NON_EVENTS_FOR_EACH * events, MIN_NON_EVENTS))
-        rows = np.flatnonzero(happened | (np.random.default_rng(0).integers(stride, size=len(happened)) == 0))
+        stride = max(1, non_events // max(NON_EVENTS_FOR_EACH * events, MIN_NON_EVENTS))
+        sampled = np.random.default_rng(0).integers(stride, size=len(happened)) == 0
+        rows = np.flatnonzero(happened | (sampled & known))
         design = np.zeros((len(rows), feature_count + place_count))
         design[:, :feature_count] = examples.features[rows]
         design[np.arange(len(rows)), feature_count + examples.places[rows]] = 1
@@ -156,7 +168,9 @@ def _predict(model: Model, examples: Examples) -> Floats:
 
 
 def _log_loss(predicted: Floats, examples: Examples) -> Floats:
-    return np.asarray(-np.log(np.where(examples.actions, predicted, 1 - predicted)))
+    """0 where the outcome is unknown."""
+    likelihood = np.where(examples.actions, predicted, 1 - predicted)
+    return np.asarray(-np.log(likelihood) * (examples.actions != UNKNOWN))
 
 
 def _effects(model: Model, action: int) -> dict[str, Any]:
@@ -175,5 +189,5 @@ def _calibration(predicted: Floats, later: Examples, action: int, tones: Iterabl
             "observed": float(later.actions[rows, action].mean()),
         }
         for group, tone in enumerate([*tones, "unlabelled"])
-        if (rows := later.groups == group).any()
+        if (rows := (later.groups == group) & (later.actions[:, action] != UNKNOWN)).any()
     }

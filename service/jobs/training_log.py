@@ -13,6 +13,7 @@ from ranking.arrays import Floats
 from ranking.engagement import ACTIONS, item_rates
 from retrieval.keys import Rows, keys_of
 from service.jobs.feedback import Feedback, Joined
+from service.jobs.outages import UNKNOWN, in_outage
 from service.model import ItemHistory
 from service.stores.base import Traffic
 from service.stores.records import RECENT_SAVES
@@ -28,7 +29,7 @@ class Shown(NamedTuple):
     items: NDArray[np.int32]
     places: NDArray[np.int8]  # indices into POSITION_STARTS
     relevance: Floats
-    actions: NDArray[np.int8]
+    actions: NDArray[np.int8]  # 1, 0 or UNKNOWN
 
 
 class TrainingLog:
@@ -66,6 +67,17 @@ class TrainingLog:
         self.starts = np.append(0, np.cumsum(length[order]))
         self.times, self.focal_items = logged["ts"][order], logged["item"][order]
         self._index_saves(np.array(saves, _MOMENT), logged["user"][order])
+        self._mark_outages()
+
+    def _mark_outages(self) -> None:
+        """`acted` and `in_outage` have a row for each action and a column for each list."""
+        lengths = np.diff(self.starts)
+        row, action = np.nonzero(self.shown.actions)
+        self.acted = np.zeros((len(ACTIONS), len(lengths)), np.bool_)
+        self.acted[action, np.searchsorted(self.starts, row, "right") - 1] = True
+        self.in_outage = np.array([in_outage(acted) for acted in self.acted])
+        for at in np.flatnonzero(self.in_outage.any(axis=1)):
+            self.shown.actions[np.repeat(self.in_outage[at], lengths), at] = UNKNOWN
 
     def _index_saves(self, saves: NDArray[np.void], users: Rows) -> None:
         """A stamp is one number that sorts by user, then by time."""
@@ -80,12 +92,18 @@ class TrainingLog:
         """Each item's engagement in the lists before `end`, against that of the positions it was shown at."""
         rows = slice(self.starts[end])
         items, places, actions = self.shown.items[rows], self.shown.places[rows], self.shown.actions[rows]
-        shown = coo_array((np.ones(len(items)), (items, places)), (len(self.keys), len(POSITION_STARTS)))
-        observed, by_place = (np.zeros((length, len(ACTIONS))) for length in shown.shape)
-        row, action = np.divmod(np.flatnonzero(actions.view(np.bool_)), len(ACTIONS))
-        np.add.at(observed, (items[row], action), 1)
-        np.add.at(by_place, (places[row], action), 1)
-        expected = shown @ (by_place / np.maximum(shown.sum(axis=0), 1)[:, None])
+        shape = len(self.keys), len(POSITION_STARTS)
+        shown = coo_array((np.ones(len(items)), (items, places)), shape)
+        observed, expected = np.zeros((2, len(self.keys), len(ACTIONS)))
+        for at, outcomes in enumerate(actions.T):
+            happened = np.flatnonzero(outcomes > 0)
+            known = shown
+            if self.in_outage[at].any():
+                known = coo_array(((outcomes != UNKNOWN).astype(float), (items, places)), shape)
+            if len(happened):
+                observed[:, at] = np.bincount(items[happened], minlength=shape[0])
+                by_place = np.bincount(places[happened], minlength=shape[1])
+                expected[:, at] = known @ (by_place / np.maximum(known.sum(axis=0), 1))
         times_shown = shown.sum(axis=1)
         kept = np.flatnonzero(times_shown)
         if len(kept) > MAX_HISTORY_ITEMS:

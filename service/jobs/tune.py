@@ -1,17 +1,18 @@
 """Finds the ranking settings that diversify most while keeping a given share of relevance."""
 
 import tomllib
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, fields
 from itertools import product
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import tomli_w
 from tqdm import tqdm
 
 from ranking.diversify import DEFAULT_DIVERSITY
 from retrieval.errors import InputError
-from retrieval.search import Candidates, Retriever, Search
+from retrieval.search import Candidates, Search
 from retrieval.writing import replacing
 from service.engine import Engine
 from service.jobs.evaluate import measure
@@ -28,9 +29,11 @@ class Trial:
     floor: float
     theta: float
     diversity: float
+    div_at_first_screen: float
     div_at_k: float
     entropy: float
     relevance_kept: float
+    tone_shares_by_position: dict[str, float]
 
 
 @dataclass
@@ -42,30 +45,28 @@ class Tuning:
 
 
 class _Remembering:
-    """A retriever that searches once for all trials at a floor, as nothing else in a trial changes a search."""
+    """Searches once for all trials at a floor, as nothing else in a trial changes a search."""
 
-    def __init__(self, retriever: Retriever) -> None:
-        self._retriever = retriever
-        self._floor = 0.0
+    def __init__(self, find_candidates: Callable[[Search], Candidates]) -> None:
+        self._find_candidates = find_candidates
+        self._shared_by: tuple[float, int] | None = None
         self._found: dict[str, Candidates] = {}
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._retriever, name)
-
-    def retrieve(self, search: Search) -> Candidates:
-        if search.floor != self._floor:
-            self._floor, self._found = search.floor, {}
-        if (focal := str(search.focal)) not in self._found:
-            self._found[focal] = self._retriever.retrieve(search)
-        return self._found[focal]
+    def __call__(self, search: Search) -> Candidates:
+        if (search.floor, search.pool) != self._shared_by:
+            self._shared_by, self._found = (search.floor, search.pool), {}
+        if (seeds := str(search.seeds)) not in self._found:
+            self._found[seeds] = self._find_candidates(search)
+        return self._found[seeds]
 
 
 def tune(engine: Engine, keep: float, sample: int = 1_500, seed: int = 0) -> Tuning:
-    """The best has the highest Div@k; among those within half a point of it, the most even lists."""
+    """The best has the most even lists among those within half a point of the highest first-screen coverage."""
     ids = sample_ids(engine.retriever.scan(), 2 * sample, seed)
     seen, unseen = ids[::2], ids[1::2] or ids
     standard = engine.policies.standard
-    engine = Engine(cast(Retriever, _Remembering(engine.retriever)), engine.settings, engine.model)
+    engine = engine.with_settings(engine.settings)
+    engine.find_candidates = _Remembering(engine.find_candidates)
     grid = [*product(FLOORS, THETAS, [DEFAULT_DIVERSITY]), *product([0.25], [2.0], GENTLE_DIALS)]
     trials = [_trial(engine, seen, *point) for point in tqdm(grid, "Trying settings", delay=1)]
     if not any(trial.entropy for trial in trials):
@@ -76,8 +77,8 @@ def tune(engine: Engine, keep: float, sample: int = 1_500, seed: int = 0) -> Tun
     if not allowed:
         most = max(trial.relevance_kept for trial in trials)
         raise InputError(f"no setting keeps {keep:.1%} of relevance, as the most is {most:.1%}; lower --keep")
-    coverage = max(trial.div_at_k for trial in allowed) - SAME_COVERAGE
-    covering = [trial for trial in allowed if trial.div_at_k >= coverage]
+    coverage = max(trial.div_at_first_screen for trial in allowed) - SAME_COVERAGE
+    covering = [trial for trial in allowed if trial.div_at_first_screen >= coverage]
     best = max(covering, key=lambda trial: (round(trial.entropy, 3), trial.floor))
     current = _trial(engine, seen, standard.floor, standard.theta, standard.defaults["diversity"])
     return Tuning(trials, current, best, _trial(engine, unseen, best.floor, best.theta, best.diversity))
@@ -89,9 +90,9 @@ def _trial(engine: Engine, focal_ids: list[str], floor: float, theta: float, div
         "ranking": settings.ranking.model_copy(update={"floor": floor, "theta": theta}),
         "defaults": settings.defaults.model_copy(update={"diversity": diversity}),
     }
-    engine = Engine(engine.retriever, settings.model_copy(update=changed), engine.model)
-    found = measure(engine, "inclusive", focal_ids)
-    return Trial(floor, theta, diversity, found["div_at_k"], found["entropy"], found["relevance_kept"])
+    found = measure(engine.with_settings(settings.model_copy(update=changed)), "inclusive", focal_ids)
+    found |= {"floor": floor, "theta": theta, "diversity": diversity}
+    return Trial(**{field.name: found[field.name] for field in fields(Trial)})
 
 
 def write_settings(best: Trial, out: Path, config: Path | None) -> None:

@@ -10,14 +10,15 @@ from retrieval.writing import replacing
 from service.jobs.tune import FLOORS, Trial, Tuning
 
 PANELS = {
+    "div_at_first_screen": "Share of first screens with every tone",
     "div_at_k": "Div@k: share of lists with every tone",
     "entropy": "Evenness: mean entropy of a list, bits",
 }
 
 
 def plot(tuning: Tuning, keep: float, out: Path) -> None:
-    figure = Figure(figsize=(11, 4.4), layout="constrained")
-    for axes, measure in zip(figure.subplots(1, 2), PANELS, strict=True):
+    figure = Figure(figsize=(15, 4.4), layout="constrained")
+    for axes, measure in zip(figure.subplots(1, len(PANELS)), PANELS, strict=True):
         _draw(axes, tuning, measure, keep)
     figure.legend(*axes.get_legend_handles_labels(), loc="outside right center", frameon=False)
     with replacing(out) as file:

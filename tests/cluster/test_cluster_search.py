@@ -11,11 +11,8 @@ import redis
 from retrieval import changes
 from retrieval.cluster.expressions import clauses, searchable
 from retrieval.cluster.topology import parse_nodes
-from retrieval.errors import InputError
 from retrieval.filters import parse_filter
-from retrieval.keys import NO_KEYS
 from retrieval.reading import CatalogFile
-from retrieval.search import Search
 from retrieval.tones import FOUR_RANGES
 from service.jobs.build import build
 from service.jobs.evaluate import measure
@@ -51,8 +48,7 @@ def test_graphs_find_each_tone_and_a_rare_far_filter(cluster, tmp_path):
             assert len(found) == len(exact) and len(set(exact) - set(found)) <= 1, options
         assert len(shop.ids("i0", max_per={"topic": 1})) == 20
         assert len(shop.ids("i0", max_per={"size": 2})) == 6
-        with pytest.raises(InputError, match="holds lists"):
-            shop.ids("i0", max_per={"tags": 1})
+        assert len(shop.ids("i0", max_per={"tags": 1})) == 20
         scanned = [one for catalog, rows in engine.retriever.scan() for one in catalog.ids.texts(rows)]
         assert sorted(scanned) == sorted(shop.items)
     assert [len(keys) for keys in cluster.keys("*:catalog:*").values()] == [6, 6, 6]
@@ -83,13 +79,6 @@ def test_a_rare_filter_is_scanned_for_once_until_an_item_changes(cluster, tmp_pa
         journals.write_changes(store, [added])
         engine.retriever.apply(journals.as_changes(store.read(journals.ITEMS)))
         assert ask("i1", filters={"rare": True})[0] == ["i7", "i8", "i9", "new"]
-
-
-def test_a_larger_spare_gives_more_candidates(cluster, catalog_file):
-    build(CatalogFile(catalog_file), None, cluster.settings)
-    with opened(None, cluster.settings) as (engine, _):
-        found = engine.retriever.retrieve(Search("00001", 20, 0.25, NO_KEYS, np.ones(5, np.bool_), spare=16))
-    assert np.bincount(found.groups).min() >= 36
 
 
 def test_redis_reads_each_expression_as_its_filter_means(cluster):

@@ -5,10 +5,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ranking.diversify import Caps, Diversifier
+from ranking.caps import make_caps
+from ranking.diversify import Diversifier
 from ranking.round_robin import round_robin
 
-seeds = st.integers(0, 2**32)
+seeds, thetas = st.integers(0, 2**32), st.sampled_from([2.0, 40.0])
 
 
 def textbook(utility, groups, k, theta, window, vectors=None, content=0.0):
@@ -24,6 +25,18 @@ def textbook(utility, groups, k, theta, window, vectors=None, content=0.0):
         subsets = np.array([[*picks[-window:], item] for item in rest])
         picks.append(rest[np.linalg.slogdet(kernel[subsets[:, :, None], subsets[:, None, :]])[1].argmax()])
     return picks
+
+
+def caps_on(values, limits):
+    """`values` has, for each cap, each candidate's list of values from 0 to 9."""
+    pairs = [
+        (item, 10 * cap + one)
+        for cap, held in enumerate(values)
+        for item, own in enumerate(held)
+        for one in own
+    ]
+    items, quotas = np.array(pairs, np.int64).reshape(-1, 2).T
+    return make_caps(len(values[0]), items, quotas, np.repeat(limits, 10))
 
 
 def candidates(seed, tones=4, unlabelled=False):
@@ -60,10 +73,14 @@ def test_picks_are_the_textbook_greedy_unless_the_promise_steps_in(
         utility, groups, everyone, k, diversity, vectors=vectors, content=content
     )
     reachable = min(k, len(set(groups)))
-    if diversity < 0.5 or len(set(groups[expected])) == reachable:
+    screen = max(8, tones)
+    if diversity < 0.5 or len(set(groups[expected][:screen])) == reachable:
         assert picks.tolist() == expected
     else:
-        assert len(set(groups[picks])) == reachable
+        assert len(set(groups[picks][:screen])) == reachable
+        # It changes nothing until there are just enough places left.
+        first_change = next(at for at, pick in enumerate(picks) if pick != expected[at])
+        assert len(set(groups)) - len(set(groups[picks[:first_change]])) >= min(k, screen) - first_change
 
 
 @pytest.mark.parametrize("content", [0.0, 0.5])
@@ -77,17 +94,22 @@ def test_a_long_list_does_not_drift_from_the_textbook(content):
 
 
 @settings(max_examples=300)
-@given(seeds, st.integers(1, 30), st.floats(0.5, 1), st.sampled_from([0.0, 0.5]))
-def test_the_promise_the_floor_and_unlabelled_places(seed, k, diversity, content):
+@given(seeds, st.integers(1, 30), st.floats(0.5, 1), st.sampled_from([0.0, 0.5]), st.integers(4, 20), thetas)
+def test_the_promise_the_floor_and_unlabelled_places(seed, k, diversity, content, first_screen, theta):
     utility, groups, vectors, _ = candidates(seed, unlabelled=True)
     liftable = utility > 0.15
     plain = np.argsort(-utility)[:k]
-    picks = Diversifier(4).select(utility, groups, liftable, k, diversity, vectors=vectors, content=content)
+    diversifier = Diversifier(4, theta, first_screen=first_screen)
+    picks = diversifier.select(utility, groups, liftable, k, diversity, vectors=vectors, content=content)
     assert len(set(picks)) == len(plain)
     assert (groups[picks] == 4).tolist() == (groups[plain] == 4).tolist()
     assert content or picks[groups[picks] == 4].tolist() == plain[groups[plain] == 4].tolist()
     due = set(groups[liftable]) - {4}
-    assert len(due & set(groups[picks])) == min(len(due), (groups[plain] < 4).sum())
+    # The labelled places of the first screen, and after it as many more as the tones need.
+    in_time = groups[picks][groups[picks] < 4][: max(len(due), (groups[plain][:first_screen] < 4).sum())]
+    assert len(due & set(in_time)) == min(len(due), len(in_time))
+    again = diversifier.reorder(utility[picks], groups[picks], liftable[picks], diversity)
+    assert content or again.tolist() == list(range(len(picks)))
     assert picks[~liftable[picks]].tolist() == plain[~liftable[plain]].tolist()
 
 
@@ -96,17 +118,28 @@ def test_the_promise_the_floor_and_unlabelled_places(seed, k, diversity, content
 def test_caps_hold_and_cost_no_length(seed, k, cap_count, content):
     utility, groups, vectors, everyone = candidates(seed, unlabelled=True)
     random = np.random.default_rng(seed)
-    caps = Caps(random.integers(0, 7, (cap_count, len(groups))), random.integers(1, 4, cap_count))
+    values = [[random.integers(0, 10, random.integers(0, 3)) for _ in groups] for _ in range(cap_count)]
+    limits = random.integers(1, 4, cap_count)
+    caps = caps_on(values, limits)
     picks = Diversifier(4).select(utility, groups, everyone, k, 0.5, caps, vectors, content)
     assert len(set(picks)) == len(Diversifier(4).select(utility, groups, everyone, k, 0.0, caps))
-    for values, limit in zip(*caps, strict=True):
-        assert all(count <= limit for value, count in Counter(values[picks]).items() if value)
+    for held, limit in zip(values, limits, strict=True):
+        assert all(
+            count <= limit for count in Counter(one for pick in picks for one in set(held[pick])).values()
+        )
 
 
 def test_a_cap_is_saved_for_the_tone_that_needs_it():
     utility, groups = np.array([1.0, 0.9, 0.8, 0.3]), np.array([0, 0, 0, 3], np.int8)
-    caps = Caps(np.array([[7, 8, 9, 7]]), np.array([1]))
+    caps = caps_on([[[7], [8], [9], [7]]], [1])
     assert Diversifier(4).select(utility, groups, np.ones(4, bool), 3, caps=caps).tolist() == [1, 2, 3]
+
+
+def test_the_place_saved_for_a_tone_is_on_the_first_screen():
+    utility, groups = np.linspace(1, 0.3, 30), np.array([0] * 29 + [3], np.int8)
+    caps = caps_on([[[7], *[[]] * 28, [7]]], [1])
+    picks = Diversifier(4, theta=40).select(utility, groups, np.ones(30, bool), 20, caps=caps)
+    assert picks.tolist() == [*range(1, 8), 29, *range(8, 20)]
 
 
 @given(seeds, st.integers(1, 30))

@@ -35,7 +35,9 @@ def test_div_at_k_counts_lists_with_every_tone():
 
 
 def test_a_missing_objective_adds_nothing():
-    assert weighted_sum(np.array([1.0, 0.5]), np.array([[1, 2], [np.nan, 4]])).tolist() == [1, 4]
+    assert weighted_sum(
+        {"relevance": 1.0, "boost": 0.5}, {"relevance": np.array([1.0, 2]), "boost": np.array([np.nan, 4])}
+    ).tolist() == [1, 4]
 
 
 def test_exposure_never_lifts_an_item_below_the_floor():

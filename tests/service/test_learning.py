@@ -1,10 +1,11 @@
 """Training on logs with planted effects, and exposure control."""
 
+import shutil
 from contextlib import closing
 
 import numpy as np
 import pytest
-from scipy.special import expit
+from scipy.special import expit, logit
 
 from ranking.engagement import FEATURES
 from ranking.metrics import gini
@@ -13,7 +14,9 @@ from retrieval.keys import keys_of
 from service.engine import Engine
 from service.exposure import Exposure
 from service.jobs.evaluate import measure
+from service.jobs.outages import in_outage, require_events
 from service.jobs.train import train
+from service.model import Model
 from service.opening import opened
 from service.queries import Query
 from service.settings import Settings
@@ -26,7 +29,7 @@ from tests.running import Service, eventually, run
 START = 1.8e9
 
 
-def plant(engine, store, log_odds, lists=4000, start=START, focal_items=2000):
+def plant(engine, store, log_odds, lists=4000, start=START, focal_items=2000, sent=True):
     """Logs lists, and saves with the given log odds of (user, slate)."""
     random, records, events = np.random.default_rng(int(start) % 1000), [], []
     for at in range(lists):
@@ -44,7 +47,7 @@ def plant(engine, store, log_odds, lists=4000, start=START, focal_items=2000):
                     slate.cursor.request_id,
                 )
             )
-    store.add_events(events)
+    store.add_events(events if sent else [])
     store.add_lists(records)
 
 
@@ -110,6 +113,56 @@ def test_a_model_replaces_the_current_one_only_if_it_does_better(data):
         assert journals.roll_back_model(store) == first.name
 
 
+def test_training_refuses_during_an_outage_of_events_and_leaves_a_past_one_out(data):
+    with opened(data, Settings()) as (engine, store):
+        plant(engine, store, planted, 1500)
+        plant(engine, store, planted, 1000, START + 10_001, sent=False)
+    refused = run("train", "--data", data, check=False)
+    assert "save events seem to be missing" in refused.stderr and "observed" not in refused.stdout
+    with opened(data, Settings()) as (engine, store):
+        assert engine.model is None
+        plant(engine, store, planted, 1500, START + 20_002)
+        found = train(engine, store).actions["save"]
+    assert 1000 <= found["lists_in_outage"] < 1020
+    predicted, observed = (
+        sum(part["rows"] * part[name] for part in found["calibration"].values())
+        for name in ("predicted", "observed")
+    )
+    assert predicted == pytest.approx(observed, rel=0.1)
+
+
+@pytest.mark.parametrize("rate", [0.001, 0.02, 0.5])
+def test_chance_is_not_taken_for_an_outage(rate):
+    for seed in range(30):
+        acted = np.random.default_rng(seed).random(20_000) < rate
+        assert not in_outage(acted).any()
+        require_events("save", acted, 16_000, np.zeros(20_000))
+
+
+def test_feedback_that_favours_one_tone_leaves_every_tone_on_the_first_screen(foundations, tmp_path):
+    data, focal_ids = shutil.copytree(foundations, tmp_path / "data"), [f"{n:05}" for n in range(0, 6816, 4)]
+    with opened(data, Settings()) as (engine, store):
+        before = measure(engine, "inclusive", focal_ids)
+        plant(engine, store, lambda _, slate: -4.5 + 3.5 * (slate.groups == 0), 5000, focal_items=6816)
+        engine.model = train(engine, store).model
+        after, discovery = (measure(engine, name, focal_ids) for name in ("inclusive", "discovery"))
+    assert before["div_at_first_screen"] >= 0.9 and before["relevance_kept"] >= 0.97
+    assert after["tone_shares"]["lightest"] > before["tone_shares"]["lightest"]
+    for found in (after, discovery):
+        assert found["div_at_first_screen"] == pytest.approx(before["div_at_first_screen"], abs=0.005)
+
+
+def test_a_model_that_knows_only_relevance_leaves_utility_on_its_scale(data):
+    model = Model.untrained()
+    model.base_rates[:], model.coefficients[:, FEATURES.index("relevance")] = 0.01, 4.0
+    model.intercepts[:] = logit(0.01) - 4.0
+    with opened(data, Settings()) as (engine, _):
+        engine.model = model
+        slate = engine.related(Query(item_id="00001", policy="utility"), START)
+    slope = np.polyfit(slate.candidates.relevance[slate.picks], slate.utility[slate.picks], 1)[0]
+    assert slope == pytest.approx(1, abs=0.15)
+
+
 def test_taste_is_learned_but_a_tone_preference_is_not(data):
     with opened(data, Settings()) as (engine, store):
         catalog = engine.retriever.catalog
@@ -152,7 +205,7 @@ def test_discovery_spreads_impressions_on_foundations(foundations):
             measure(engine, name, focal_ids) for name in ("utility", "inclusive", "discovery")
         )
     assert discovery["gini"] <= utility["gini"] * 2 / 3, (discovery, utility)
-    assert discovery["div_at_k"] >= inclusive["div_at_k"] - 0.01 and discovery["relevance_kept"] >= 0.95
+    assert discovery["div_at_first_screen"] == inclusive["div_at_k"] and discovery["relevance_kept"] >= 0.95
 
 
 def test_counts_fade_and_arms_do_not_steer_each_other():

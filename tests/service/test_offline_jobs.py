@@ -50,7 +50,11 @@ def test_tuned_settings_hold_on_the_whole_catalog(foundations, tmp_path):
     run("tune", "--data", foundations, "--out", tmp_path / "tuned.toml", *flags)
     done = run("evaluate", "--data", foundations, "--json", "--config", tmp_path / "tuned.toml")
     inclusive = json.loads(done.stdout)["policies"]["inclusive"]
-    assert inclusive["relevance_kept"] >= 0.95 and inclusive["div_at_k"] >= 0.9 and inclusive["entropy"] > 1.6
+    assert (
+        inclusive["relevance_kept"] >= 0.95
+        and inclusive["div_at_first_screen"] >= 0.9
+        and inclusive["entropy"] > 1.6
+    )
     assert "port = 9999" in (tmp_path / "tuned.toml").read_text()
     assert (tmp_path / "tuned.png").read_bytes().startswith(b"\x89PNG")
 
@@ -95,6 +99,15 @@ def test_measures_agree_with_the_lists_and_pass_over_a_deleted_item(data):
     relevance = [slate.candidates.relevance[slate.picks].mean() for slate in slates]
     assert found["relevance_kept"] == pytest.approx(np.mean(relevance))
     assert found["div_at_k_all_focals"] == np.mean([{0, 1, 2, 3} <= set(slate.groups) for slate in slates])
+    screens = [{0, 1, 2, 3} <= set(slate.groups[:8]) for slate in slates]
+    assert found["div_at_first_screen_all_focals"] == np.mean(screens)
+    attention = [
+        sum(1 / np.log2(2 + at) for slate in slates for at, group in enumerate(slate.groups) if group == tone)
+        for tone in range(4)
+    ]
+    assert list(found["tone_shares_by_position"].values()) == pytest.approx(
+        np.divide(attention, sum(attention))
+    )
     assert found["unlabelled_share"] == pytest.approx(np.mean([slate.groups == 4 for slate in slates]))
 
 

@@ -6,6 +6,7 @@ A back end joins by subclassing RetrievalContract with a `settings` fixture that
 import random
 from collections import Counter
 from contextlib import ExitStack
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -24,7 +25,7 @@ from service.queries import Query
 from service.settings import Settings
 from service.stores import journals
 from service.stores.base import read_all
-from tests.catalogs import Oracle, clustered
+from tests.catalogs import Oracle, clustered, values_of
 
 
 class Shop(Oracle):
@@ -151,15 +152,80 @@ class RetrievalContract:
 
     def test_caps_hold_and_lists_stay_full(self, shop):
         for at, caps in enumerate(
-            [{"brand": 1}, {"brand": 2}, {"topic": 1}, {"topic": 3}, {"size": 4}, {"size": 9, "topic": 3}]
+            [
+                {"brand": 1},
+                {"brand": 2},
+                {"topic": 1},
+                {"topic": 3},
+                {"size": 4},
+                {"size": 9, "topic": 3},
+                {"tags": 2},
+                {"tags": 1, "brand": 2},
+            ]
         ):
             exact = shop.nearest(f"i{at}", caps=caps)
             self.agree(shop.ids(f"i{at}", max_per=caps, policy="utility"), exact)
             diversified = shop.ids(f"i{at}", max_per=caps)
             assert len(diversified) == len(exact)
             for name, limit in caps.items():
-                used = Counter(shop.items[one][name] for one in diversified)
-                assert max(count for value, count in used.items() if value is not None) <= limit
+                used = Counter(value for one in diversified for value in values_of(shop.items[one], name))
+                assert max(used.values()) <= limit
+
+    def test_one_item_with_a_list_counts_against_each_of_its_values(self, shop):
+        twin = {"id": "twin", "embedding": shop.items["i0"]["embedding"], "brand": ["b1", "b2", "b1"]}
+        for change in (lambda: shop.put(twin), lambda: shop.delete("twin")):
+            change()
+            self.agree(
+                shop.ids("i0", max_per={"brand": 1}, policy="utility"), shop.nearest("i0", caps={"brand": 1})
+            )
+
+    @pytest.mark.parametrize("labelled", [True, False])
+    def test_a_boost_reaches_the_hundred_nearest_eligible_items(self, shop_of, labelled):
+        frame = clustered(1500).with_columns(promo=0)
+        shop = shop_of(frame if labelled else frame.drop("skin_tone"))
+        settings = shop.engine.settings
+        boosted = settings.utility.model_copy(update={"boosts": {"promo": 100.0}})
+        shop.engine = shop.engine.with_settings(settings.model_copy(update={"utility": boosted}))
+        hidden = shop.nearest("i5", 150)[::2]
+        for focal, options, allowed in (
+            ("i0", {}, lambda item: True),
+            ("i1", {"k": 1, "policy": "utility"}, lambda item: True),
+            ("i2", {"filters": {"price": {"lt": 50}}}, lambda item: item["price"] < 50),
+            (
+                "i3",
+                {"filters": {"price": {"lt": 10}}, "max_per": {"size": 1}},
+                lambda item: item["price"] < 10,
+            ),
+            ("i4", {"max_per": {"topic": 1}, "policy": "discovery"}, lambda item: True),
+            ("i5", {"exclude": hidden}, lambda item: item["id"] not in hidden),
+            ([1.0] * 16, {}, lambda item: True),
+        ):
+            nearest, found = shop.nearest(focal, 100, allowed), shop.slate(focal, **options).candidates
+            assert set(nearest) <= set(found.catalog.ids.texts(found.rows))
+            shop.change(changes.set_attribute(nearest[79], "promo", 1))
+            assert shop.ids(focal, **options)[0] == nearest[79], options
+            shop.change(changes.set_attribute(nearest[79], "promo", 0))
+
+    def test_a_shallow_search_gives_the_list_of_a_deep_one_where_relevance_alone_decides(self, shop):
+        find = shop.engine.find_candidates
+        for at, options in enumerate([{}, {"k": 5}, {"diversity": 1.0}, {"max_per": {"brand": 2}}] * 10):
+            shop.engine.find_candidates = find
+            shallow = shop.ids(f"i{at}", **options)
+            shop.engine.find_candidates = lambda search: find(replace(search, pool=300))
+            self.agree(shallow, shop.ids(f"i{at}", **options))
+
+    def test_several_seeds_are_searched_as_one_and_left_out(self, shop):
+        seeds = ["i0", shop.nearest("i0")[0]]
+        found = shop.engine.find_candidates(replace(shop.slate("i0").search, seeds=seeds))
+        mean = unit_vectors(np.array([shop.items[one]["embedding"] for one in seeds]))[0].sum(axis=0)
+        exact = shop.nearest(mean, 20, lambda item: item["id"] not in seeds)
+        self.agree(found.catalog.ids.texts(found.rows[:20]), exact)
+
+    def test_a_filter_reaches_far_items_that_were_added(self, shop_of):
+        shop = shop_of(clustered(3).drop("skin_tone"))
+        shop.put(*({**item, "skin_tone": None} for item in clustered(150).to_dicts()[3:]))
+        filters, allowed = {"price": {"lt": 25}}, lambda item: item["price"] < 25
+        self.agree(shop.ids("i100", filters=filters), shop.nearest("i100", 20, allowed))
 
     def test_every_tone_with_a_relevant_item_appears(self, shop):
         for at in range(40):
@@ -171,7 +237,8 @@ class RetrievalContract:
                 if shop.slate(f"i{at}", skin_tones=[tone], **options).utility.max() >= 0.25
             }
             tones = [shop.items[one]["skin_tone"] for one in slate.ids]
-            assert len(relevant & set(tones)) == min(len(relevant), len(tones) - tones.count(None))
+            in_time = list(filter(None, tones))[: max(len(relevant), len(list(filter(None, tones[:8]))))]
+            assert len(relevant & set(in_time)) == min(len(relevant), len(in_time))
             assert set(missing_tones(slate)) == set(FOUR_RANGES) - set(tones)
 
     def test_pages_neither_repeat_nor_skip(self, shop):

@@ -4,6 +4,7 @@ import numpy as np
 
 from ranking.engagement import FEATURES
 from retrieval.keys import key_of, keys_of
+from retrieval.search import Candidates
 from service.jobs import examples as job
 from service.jobs.training_log import TrainingLog
 from service.opening import opened
@@ -39,8 +40,9 @@ def test_each_row_has_the_features_that_it_had_when_it_was_shown(data, monkeypat
         keys, relevance = keys_of(record.item_ids)[places], np.frombuffer(record.relevance)[places]
         own = [key for ts, key, user in saves if user == record.user_id and ts < record.ts]
         rows, latest = catalog.index.rows(keys), np.array(own[-RECENT_SAVES:], np.int64)
-        focal = catalog.find(record.focal_id)
-        expected.append(history.features(retriever, catalog, focal, rows, keys, relevance, latest, record.ts))
+        seeds = np.array([catalog.find(record.focal_id)])
+        shown = Candidates(catalog, seeds, rows, keys, catalog.groups.array[rows], relevance, {}, more=False)
+        expected.append(history.features(retriever, shown, latest, record.ts))
     found = job.stacked(job.examples(log, retriever, history, range(90)))
     assert np.bincount(found.lists).tolist() == list(map(len, expected))
     np.testing.assert_allclose(found.features, np.concatenate(expected), atol=1e-6)

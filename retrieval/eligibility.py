@@ -1,0 +1,110 @@
+"""From a shortlist to candidates: which items are eligible, and which groups need a deeper search."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from ranking.caps import Caps
+from retrieval.arrays import Flags, Floats
+from retrieval.caps import admit, caps_of
+from retrieval.filters import Filter
+from retrieval.keys import Keys, Rows, among, key_set
+from retrieval.search import Candidates, Search
+from retrieval.source import Shortlist
+
+_UNFILTERED = np.empty(0, np.bool_)
+
+
+class Selection(NamedTuple):
+    found: Candidates
+    short: int  # a bit for each group that must be searched deeper
+    pool_is_short: bool  # whether one of the nearest eligible items may be missing
+    usable_share: float  # of the shortlist
+
+
+class _Needs(NamedTuple):
+    k: int
+    spare: int
+    pool: int
+    floor: float
+
+
+def select_candidates(search: Search, conditions: Filter, shortlist: Shortlist) -> Selection:
+    catalog, rows = shortlist.catalog, shortlist.rows
+    keys, groups = catalog.index.keys.array.take(rows), catalog.groups.array.take(rows)
+    passing = catalog.passing(conditions, rows) if conditions else _UNFILTERED
+    eligible, wanted_count = _eligible(keys, groups, passing, search.excluded, search.groups)
+    kept, short, short_of_pool, usable = _keep(
+        eligible,
+        groups,
+        shortlist.relevance,
+        shortlist.horizons,
+        search.groups,
+        caps_of(catalog, search.caps, rows),
+        _Needs(search.k, search.spare, search.pool, search.floor),
+    )
+    found = Candidates(
+        catalog,
+        shortlist.seed_rows,
+        rows.take(kept),
+        keys.take(kept),
+        groups.take(kept),
+        shortlist.relevance.take(kept),
+        {name: values.take(kept) for name, values in shortlist.scores.items()},
+        more=len(kept) < len(eligible),
+    )
+    return Selection(found, short | short_of_pool, short_of_pool != 0, usable / max(1, wanted_count))
+
+
+@njit(cache=True)
+def _eligible(
+    keys: Keys, groups: NDArray[np.int8], passing: Flags, excluded: Keys, wanted: Flags
+) -> tuple[Rows, int]:
+    """The positions of the eligible items, and how many items are of a wanted group."""
+    excluded = key_set(excluded)
+    eligible, count, wanted_count = np.empty(len(keys), np.int64), 0, 0
+    for at, key in enumerate(keys):
+        wanted_count += wanted[groups[at]]
+        if wanted[groups[at]] and not among(key, excluded) and (not len(passing) or passing[at]):
+            eligible[count] = at
+            count += 1
+    return eligible[:count], wanted_count
+
+
+@njit(cache=True)
+def _keep(
+    eligible: Rows,
+    groups: NDArray[np.int8],
+    relevance: Floats,
+    horizons: Floats,
+    wanted: Flags,
+    caps: Caps,
+    needs: _Needs,
+) -> tuple[Rows, int, int, int]:
+    """The items that a list could use; the groups that are short for the list, and for the pool; a usable count."""
+    k, spare, pool, floor = needs
+    in_group, overall, _ = admit(eligible, groups, caps, len(wanted), k + spare)
+    kept, count, listed = np.empty_like(eligible), 0, 0
+    last_of_list = -np.inf
+    certain = np.zeros(len(wanted), np.int64)  # of each group, the items that no deeper search can displace
+    for rank, at in enumerate(eligible):
+        if rank < pool or overall[rank] or in_group[rank]:
+            kept[count] = at
+            count += 1
+        certain[groups[at]] += in_group[rank] and relevance[at] >= horizons[groups[at]]
+        listed += overall[rank]
+        if overall[rank] and listed == k + 1:  # one more than k shows whether there is a next page
+            last_of_list = relevance[at]
+    last_of_pool = relevance[eligible[pool - 1]] if 0 < pool <= len(eligible) else -np.inf
+
+    short = short_of_pool = 0
+    for group, horizon in enumerate(horizons):
+        if wanted[group] and horizon > -np.inf:
+            # Beyond what relevance alone gives it, the DPP gives a tone about half of a list at most.
+            can_lift = group == len(wanted) - 1 or certain[group] > k // 2 or horizon < floor
+            enough = certain[group] > k or (horizon <= last_of_list and can_lift)
+            short |= (not enough) << group
+            short_of_pool |= (pool > 0 and horizon > last_of_pool) << group
+    return kept[:count], short, short_of_pool, in_group.sum() if len(caps.limits) else len(eligible)

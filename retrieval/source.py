@@ -1,0 +1,69 @@
+"""A candidate source turns a request's seeds into a shortlist for each tone.
+
+It only searches as deep as it is told to. Eligibility, caps and the decision to search again are in `candidates.py`.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+from retrieval.arrays import Flags, Floats, Vectors
+from retrieval.catalog import Catalog
+from retrieval.filters import Filter
+from retrieval.keys import Keys, Rows
+
+type Seed = str | Vectors  # an item's id, or a unit vector
+
+
+class Depth(NamedTuple):
+    each: int  # the best of each group
+    overall: int  # and the best of all groups together
+
+
+class Restriction(NamedTuple):
+    """What a search may pass over. A source may let more through, as every item is checked again."""
+
+    filter: Filter = ()
+    # Under caps, an item must also pass its group's filter here, or else the last one.
+    fitting: tuple[Filter, ...] = ()
+
+
+UNRESTRICTED = Restriction()
+
+
+class Shortlist(NamedTuple):
+    """Distinct items of the catalog, most relevant first, with no seed among them."""
+
+    catalog: Catalog  # holds them and the seeds; it need not hold anything else
+    seed_rows: Rows
+    rows: Rows
+    relevance: Floats  # 0 for a random item, and 1 for a typical good match
+    scores: dict[str, Floats]  # what else the source knows of each item, by name
+    horizons: (
+        Floats  # for each group, the most relevance that an item left out can have; -inf if none is left out
+    )
+
+
+class Lookup(Protocol):
+    """The searches of one request."""
+
+    @property
+    def expired(self) -> bool:
+        """Whether there is no time left for another search."""
+
+    @property
+    def degraded(self) -> bool:
+        """Whether a part of the catalog could not be searched."""
+
+    def first(self, depth: Depth, thorough: bool) -> Shortlist:
+        """Every group, by the cheapest way. If `thorough`, also whatever else takes no further search."""
+
+    def deeper(self, depth: int, groups: Flags, restriction: Restriction, known: Keys) -> Shortlist:
+        """The best `depth` items of each of those groups, together with the `known` items."""
+
+    def gains_from_caps(self, depth: int) -> bool:
+        """Whether passing over the items that the caps rule out costs less than searching deeper."""
+
+
+class Source(Protocol):
+    def look_up(self, seeds: Sequence[Seed]) -> Lookup:
+        """Raises UnknownItem for a seed that is not in the catalog."""
