@@ -67,11 +67,10 @@ def export(
 ) -> None:
     """Write every item's list, using all cores."""
     from service.jobs import export as job
-    from service.opening import opened, use_one_thread
+    from service.opening import use_one_thread
     from service.queries import Options
     from service.settings import load_settings
 
     use_one_thread()
-    with opened(data, load_settings(config)) as (engine, _):
-        rows = job.export(engine, out, Options(k=k, policy=policy), spreadsheet_safe=not exact)
-    print(f"Wrote {rows:,} rows, the lists of {engine.retriever.size:,} items, to {out}")
+    written = job.export(data, load_settings(config), out, Options(k=k, policy=policy), not exact)
+    print(f"Wrote {written.rows:,} rows, the lists of {written.lists:,} items, to {out}")

@@ -3,9 +3,11 @@
 import multiprocessing
 import os
 import time
-from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass
+from itertools import chain, repeat
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,13 +16,16 @@ import polars as pl
 from numpy.typing import NDArray
 from tqdm import tqdm
 
+from retrieval.errors import InputError
 from retrieval.writing import write_table
 from service.engine import Engine
 from service.jobs.slates import slates_of
+from service.opening import opened, use_one_thread
 from service.queries import Options
+from service.settings import Settings
 
 CHUNK = 1_000  # lists, for one process at a time
-_job: tuple[Engine, Options, float]  # set before the fork, so that the processes share the engine's memory
+LISTS_PER_PROCESS = 30_000  # fewer are made sooner than another process can open the catalog
 
 
 class _Lists(NamedTuple):
@@ -31,32 +36,56 @@ class _Lists(NamedTuple):
     groups: NDArray[np.int8]
 
 
-def export(engine: Engine, out: Path, options: Options, spreadsheet_safe: bool) -> int:
-    """Returns the number of rows. The caller has limited FAISS to one thread, or it would hang after the fork."""
-    global _job
-    _job = engine, options, time.time()
-    _lists(next(_chunks(engine), [])[:1])  # load the compiled code once, for all processes
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    names = pl.Series([*engine.retriever.tones.names, None], dtype=pl.String)
-    with (
-        ProcessPoolExecutor(cores, multiprocessing.get_context("fork")) as pool,
-        tqdm(total=engine.retriever.size, desc="Exporting", unit=" lists") as progress,
-    ):
-        pending: deque[Future[_Lists]] = deque([pool.submit(_lists, [])])  # gives even no rows a header
+class Exported(NamedTuple):
+    rows: int
+    lists: int
 
-        def finished(leave: int) -> Iterator[pl.DataFrame]:
-            while len(pending) > leave:
-                lists = pending.popleft().result()
+
+@dataclass
+class _Job:
+    """All that another process needs in order to make the same lists. Snapshots are mapped, so they share memory."""
+
+    data: Path
+    settings: Settings
+    catalog: str
+    options: Options
+    now: float
+
+
+_engines: dict[str, Engine] = {}  # in a worker process, the one that it opened
+_left_open = ExitStack()
+
+
+def export(data: Path, settings: Settings, out: Path, options: Options, spreadsheet_safe: bool) -> Exported:
+    with opened(data, settings) as (engine, _), ExitStack() as stack:
+        job, size = _Job(data, settings, engine.retriever.name, options, time.time()), engine.retriever.size
+        processes = min(os.process_cpu_count() or 1, size // LISTS_PER_PROCESS)
+        parts: Iterator[_Lists]
+        if processes > 1:
+            pool = ProcessPoolExecutor(processes, multiprocessing.get_context("spawn"), use_one_thread)
+            stack.callback(pool.shutdown, cancel_futures=True)
+            # The buffer keeps memory from growing if the disk is slow.
+            parts = pool.map(_lists_in_worker, repeat(job), _chunks(engine), buffersize=4 * processes)
+        else:
+            parts = (_lists(engine, job, chunk) for chunk in _chunks(engine))
+        names = pl.Series([*engine.retriever.tones.names, None], dtype=pl.String)
+        progress = stack.enter_context(tqdm(total=size, desc="Exporting", unit=" lists"))
+
+        def frames() -> Iterator[pl.DataFrame]:
+            for lists in chain([_lists(engine, job, [])], parts):  # the first gives even no rows a header
                 progress.update(len(lists.focal_ids))
                 yield _frame(lists, names)
 
-        def frames() -> Iterator[pl.DataFrame]:
-            for chunk in _chunks(engine):
-                pending.append(pool.submit(_lists, chunk))
-                yield from finished(leave=4 * cores)  # so that memory does not grow if the disk is slow
-            yield from finished(leave=0)
+        return Exported(write_table(out, frames(), spreadsheet_safe), size)
 
-        return write_table(out, frames(), spreadsheet_safe)
+
+def _lists_in_worker(job: _Job, focal_ids: list[str]) -> _Lists:
+    if not _engines:
+        engine, _ = _left_open.enter_context(opened(job.data, job.settings))
+        _engines[engine.retriever.name] = engine
+    if job.catalog not in _engines:
+        raise InputError("another catalog was published as the export began; run it again")
+    return _lists(_engines[job.catalog], job, focal_ids)
 
 
 def _chunks(engine: Engine) -> Iterator[list[str]]:
@@ -65,10 +94,9 @@ def _chunks(engine: Engine) -> Iterator[list[str]]:
             yield catalog.ids.texts(rows[start : start + CHUNK])
 
 
-def _lists(focal_ids: list[str]) -> _Lists:
-    engine, options, now = _job
+def _lists(engine: Engine, job: _Job, focal_ids: list[str]) -> _Lists:
     found, lengths, item_ids, scores, groups = [], [], [], [np.empty(0)], [np.empty(0, np.int8)]
-    for slate in slates_of(engine, focal_ids, options.chosen(), now):
+    for slate in slates_of(engine, focal_ids, job.options.chosen(), job.now):
         found.append(str(slate.query.item_id))
         lengths.append(len(slate.ids))
         item_ids += slate.ids

@@ -8,11 +8,12 @@ import polars as pl
 import pytest
 
 from service.engine import Engine
+from service.jobs import export
 from service.jobs.evaluate import measure
 from service.jobs.slates import sample_ids
 from service.jobs.tune import tune
 from service.opening import opened
-from service.queries import Query
+from service.queries import Options, Query
 from service.settings import Settings
 from tests.catalogs import clustered
 from tests.running import Service, run
@@ -31,6 +32,15 @@ def test_export_gives_the_services_own_lists(data, tmp_path):
                 (focal, at, *item.values()) for at, item in enumerate(service.related(focal)["items"], 1)
             ]
             assert lists.filter(focal_id=focal).rows() == served
+
+
+def test_several_processes_export_the_same_lists_as_one(data, tmp_path, monkeypatch):
+    export.export(data, Settings(), tmp_path / "one.parquet", Options(k=3), spreadsheet_safe=True)
+    monkeypatch.setattr(export, "LISTS_PER_PROCESS", 1_000)
+    monkeypatch.setattr(export.os, "process_cpu_count", lambda: 2)
+    export.export(data, Settings(), tmp_path / "two.parquet", Options(k=3), spreadsheet_safe=True)
+    one, two = (pl.read_parquet(tmp_path / f"{name}.parquet") for name in ("one", "two"))
+    assert one.height == 6_000 and one.equals(two)
 
 
 def test_export_keeps_formulas_as_text_in_csv(tmp_path):
