@@ -20,6 +20,7 @@ FEATURES = (
     "taste",
     "has_taste",
 )
+RELEVANCE = FEATURES.index("relevance")
 HALF_FRESH_SECONDS = 14 * 86_400.0
 PRIOR_EVENTS = 3.0  # an item is taken to be average until it could have had about this many events
 

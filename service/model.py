@@ -69,7 +69,7 @@ class Model:
     @cached_property
     def slopes(self) -> dict[str, float]:
         """How fast each action's lift rises with relevance, for an item of average engagement."""
-        slopes = self.coefficients[:, engagement.FEATURES.index("relevance")] * (1 - self.base_rates)
+        slopes = self.coefficients[:, engagement.RELEVANCE] * (1 - self.base_rates)
         return dict(zip(engagement.ACTIONS, slopes.tolist(), strict=True))
 
     def lifts(self, retriever: Retriever, found: Candidates, saves: Keys, now: float) -> dict[str, Floats]:

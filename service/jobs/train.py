@@ -13,7 +13,7 @@ from sklearn.linear_model import LogisticRegression
 from tqdm import tqdm
 
 from ranking.arrays import Floats
-from ranking.engagement import ACTIONS, FEATURES
+from ranking.engagement import ACTIONS, FEATURES, RELEVANCE
 from retrieval.errors import InputError
 from service.engine import Engine
 from service.jobs.examples import Examples, examples, stacked
@@ -149,7 +149,13 @@ def _fit(
         fit, start = LogisticRegression(solver="newton-cholesky", tol=1e-6, warm_start=True), near or model
         fit.coef_ = np.hstack((start.coefficients[:, :feature_count], start.position_effects))[[action]]
         fit.intercept_ = start.intercepts[[action]]
-        fit.fit(design, happened[rows], np.where(happened[rows], 1.0, stride))
+        outcomes = happened[rows], np.where(happened[rows], 1.0, stride)
+        fit.fit(design, *outcomes)
+        # Lists are nearly in order of relevance, so a log can confuse it with position and give it the wrong
+        # sign. That would turn lists upside down, so such an action is fitted without it.
+        if feature_count and fit.coef_[0, RELEVANCE] * (-1 if ACTIONS[action] == "hide" else 1) < 0:
+            design[:, RELEVANCE] = fit.coef_[0, RELEVANCE] = 0
+            fit.fit(design, *outcomes)
         coefficients, effects = np.split(fit.coef_[0], [-place_count])
         typical = np.log(np.average(np.exp(effects), weights=rows_by_place))
         model.coefficients[action, :feature_count] = coefficients

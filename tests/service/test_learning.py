@@ -91,6 +91,13 @@ def test_training_recovers_planted_effects_and_serves_them(data):
         assert share_good() < 0.27
 
 
+def test_relevance_never_counts_against_a_save(data):
+    with opened(data, Settings()) as (engine, store):
+        plant(engine, store, lambda _, slate: 1.2 * is_good(slate.ids) - 3 * slate.utility[slate.picks], 1500)
+        found = train(engine, store).actions["save"]["coefficients"]
+    assert found["relevance"] == 0 and found["item_save_rate"] > 0.3
+
+
 def test_position_alone_teaches_nothing(data):
     with opened(data, Settings()) as (engine, store):
         with pytest.raises(InputError, match="0 lists"):

@@ -193,7 +193,7 @@ class RetrievalContract:
             ("i2", {"filters": {"price": {"lt": 50}}}, lambda item: item["price"] < 50),
             (
                 "i3",
-                {"filters": {"price": {"lt": 10}}, "max_per": {"size": 1}},
+                {"filters": {"price": {"lt": 10}}, "max_per": {"size": 5}},
                 lambda item: item["price"] < 10,
             ),
             ("i4", {"max_per": {"topic": 1}, "policy": "discovery"}, lambda item: True),
@@ -218,7 +218,7 @@ class RetrievalContract:
         seeds = ["i0", shop.nearest("i0")[0]]
         found = shop.engine.find_candidates(replace(shop.slate("i0").search, seeds=seeds))
         mean = unit_vectors(np.array([shop.items[one]["embedding"] for one in seeds]))[0].sum(axis=0)
-        exact = shop.nearest(mean, 20, lambda item: item["id"] not in seeds)
+        exact = shop.nearest(mean.tolist(), 20, lambda item: item["id"] not in seeds)
         self.agree(found.catalog.ids.texts(found.rows[:20]), exact)
 
     def test_a_filter_reaches_far_items_that_were_added(self, shop_of):
