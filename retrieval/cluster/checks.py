@@ -68,8 +68,12 @@ class Server:
         """Why this server cannot confirm that a write is on its disk; empty if it can."""
         if "aof_enabled" in self._info:
             logs_writes = self._info["aof_enabled"] == "1"
-        else:  # without an append-only file, WAITAOF is an error
-            logs_writes = self.setting("appendonly") == "yes" or self.ask("WAITAOF", 1, 0, 1) is not None
+        elif appendonly := self.setting("appendonly"):
+            logs_writes = appendonly == "yes"
+        elif self.version >= (7, 2):  # without an append-only file, WAITAOF is an error
+            logs_writes = self.ask("WAITAOF", 1, 0, 1) is not None
+        else:
+            return "does not say whether it has an append-only file (allow INFO)"
         if not logs_writes:
             return "has no append-only file"
         for name, value in ("appendfsync", "no"), ("no-appendfsync-on-rewrite", "yes"):
