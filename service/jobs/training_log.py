@@ -1,7 +1,9 @@
 """The logged lists and their feedback, as arrays in time order."""
 
+from array import array
 from collections import defaultdict
-from itertools import count
+from collections.abc import Iterator
+from itertools import count, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +22,9 @@ from service.stores.records import RECENT_SAVES
 
 POSITION_STARTS = np.array([*range(1, 21), 21, 31, 51, 101])  # deep positions share an effect
 MAX_HISTORY_ITEMS = 2_000_000  # the most shown; others count as average
-_MOMENT = np.dtype([("ts", float), ("user", np.int64), ("item", np.int64)])  # of a list or a save
+_LIST = np.dtype([("ts", float), ("user", np.int64), ("item", np.int64)])
+_SAVE = np.dtype([*_LIST.descr, ("step", np.int64)])
+_STEPS = {"save": 1, "unsave": -1}
 
 
 class Shown(NamedTuple):
@@ -46,27 +50,27 @@ class TrainingLog:
         for joined in tqdm(feedback.joined(), "Reading the log", unit=" batches", delay=2, disable=None):
             lists += [(one.ts, users[one.user_id], items[one.focal_id or ""]) for one in joined.lists]
             saves += [  # never before its own list, whatever the caller's clock said
-                (max(event.ts, record.ts), users[event.user_id], items[event.item_id])
+                (max(event.ts, record.ts), users[event.user_id], items[event.item_id], step)
                 for event, record in joined.events
-                if event.type == "save"
+                if (step := _STEPS.get(event.type))
             ]
             seen, seen_by_list = _seen_rows(joined, items)
             parts.append(seen)
             lengths.append(seen_by_list)
         saves += [
-            (event.ts, users[event.user_id], items[event.item_id])
+            (event.ts, users[event.user_id], items[event.item_id], step)
             for event in feedback.unmatched()
-            if event.type == "save"
+            if (step := _STEPS.get(event.type))
         ]
         self.keys = keys_of(items)
 
-        logged, length = np.array(lists, _MOMENT), np.concatenate(lengths)
+        logged, length = np.array(lists, _LIST), np.concatenate(lengths)
         order, ends = np.argsort(logged["ts"], kind="stable"), np.cumsum(length)
         rows = spans((ends - length)[order], ends[order])
         self.shown = Shown._make(np.concatenate(column)[rows] for column in zip(*parts, strict=True))
         self.starts = np.append(0, np.cumsum(length[order]))
         self.times, self.focal_items = logged["ts"][order], logged["item"][order]
-        self._index_saves(np.array(saves, _MOMENT), logged["user"][order])
+        self._replay_saves(np.array(saves, _SAVE), logged["user"][order])
         self._mark_outages()
 
     def _mark_outages(self) -> None:
@@ -79,14 +83,27 @@ class TrainingLog:
         for at in np.flatnonzero(self.in_outage.any(axis=1)):
             self.shown.actions[np.repeat(self.in_outage[at], lengths), at] = UNKNOWN
 
-    def _index_saves(self, saves: NDArray[np.void], users: Rows) -> None:
-        """A stamp is one number that sorts by user, then by time."""
-        times, room = np.sort(saves["ts"]), len(saves) + 1
-        stamps = saves["user"] * room + np.searchsorted(times, saves["ts"])
-        order = np.lexsort((self.keys[saves["item"]], stamps))
-        self.saved_items, stamps = saves["item"][order], stamps[order]
-        self.end_save = np.searchsorted(stamps, users * room + np.searchsorted(times, self.times))
-        self.first_save = np.maximum(np.searchsorted(stamps, users * room), self.end_save - RECENT_SAVES)
+    def _replay_saves(self, saves: NDArray[np.void], users: Rows) -> None:
+        """Finds each list's saves as the store had them. `users` has the user of each list."""
+        changes = _net_changes(saves[np.lexsort((self.keys[saves["item"]], saves["ts"]))])
+        saved: dict[int, dict[int, None]] = defaultdict(dict)  # each user's items, the latest last
+        written: dict[int, tuple[int, int]] = {}  # where a user's latest are in `latest`, until they change
+        latest, bounds, change = array("i"), array("q"), next(changes, None)
+        for now, user in zip(self.times.tolist(), users.tolist(), strict=True):
+            while change and change[0] < now:
+                _, owner, item, active = change
+                saved[owner].pop(item, None)
+                if active:
+                    saved[owner][item] = None
+                written.pop(owner, None)
+                change = next(changes, None)
+            if user not in written:
+                start = len(latest)
+                latest.extend(reversed(list(islice(reversed(saved[user]), RECENT_SAVES))))
+                written[user] = start, len(latest)
+            bounds.extend(written[user])
+        self.saved_items = np.array(latest, np.int32)
+        self.first_save, self.end_save = np.array(bounds, np.int64).reshape(-1, 2).T
 
     def history(self, end: int) -> ItemHistory:
         """Each item's engagement in the lists before `end`, against that of the positions it was shown at."""
@@ -115,6 +132,14 @@ def spans(starts: Rows, ends: Rows) -> Rows:
     """Those ranges, laid end to end."""
     lengths = ends - starts
     return np.asarray(np.arange(lengths.sum()) + np.repeat(ends - np.cumsum(lengths), lengths))
+
+
+def _net_changes(saves: NDArray[np.void]) -> Iterator[tuple[float, int, int, bool]]:
+    """Each time, user and item, and whether it is then saved. At one time, each unsave cancels one save."""
+    net: dict[tuple[float, int, int], int] = defaultdict(int)
+    for ts, user, item, step in saves.tolist():
+        net[ts, user, item] += step
+    return ((*moment, steps > 0) for moment, steps in net.items())
 
 
 def _numbering() -> dict[str, int]:

@@ -27,6 +27,8 @@ def test_each_row_has_the_features_that_it_had_when_it_was_shown(data, monkeypat
             events.append(Event(user, now + 3 * (at % 2), f"s{at}", "save", saved, record.request_id))
             for item in () if at % 5 else seen[now]:
                 events.append(Event(user, now, f"i{at}-{item}", "impression", item, record.request_id))
+            if at % 7 == 0:
+                events.append(Event(user, now + 10.5, f"un{at}", "unsave", saved))
         events.append(Event("u1", 1.0, "elsewhere", "save", "unknown item"))
         records[0].item_ids[0] = "gone"
         seen[records[0].ts][0] = "gone"
@@ -34,11 +36,16 @@ def test_each_row_has_the_features_that_it_had_when_it_was_shown(data, monkeypat
         store.add_events(events)
         log, retriever = TrainingLog(store), engine.retriever
     history, catalog, expected = log.history(40), retriever.catalog, []
-    saves = sorted((one.ts, key_of(one.item_id), one.user_id) for one in events if one.type == "save")
+    saves = sorted(
+        (one.ts, key_of(one.item_id), one.user_id, one.type) for one in events if "save" in one.type
+    )
     for record in sorted(records, key=lambda record: record.ts):
         places = [at for at, item in enumerate(seen[record.ts]) if item != "gone"]
         keys, relevance = keys_of(record.item_ids)[places], np.frombuffer(record.relevance)[places]
-        own = [key for ts, key, user in saves if user == record.user_id and ts < record.ts]
+        own = []
+        for ts, key, user, kind in saves:
+            if user == record.user_id and ts < record.ts:
+                own = [other for other in own if other != key] + [key] * (kind == "save")
         rows, latest = catalog.index.rows(keys), np.array(own[-RECENT_SAVES:], np.int64)
         seeds = np.array([catalog.find(record.focal_id)])
         shown = Candidates(catalog, seeds, rows, keys, catalog.groups.array[rows], relevance, {}, more=False)
