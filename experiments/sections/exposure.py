@@ -86,7 +86,7 @@ def _div_at_each_k(study: Study, lists: pl.DataFrame) -> list[float] | None:
 
 
 def _tone_shares(study: Study, lists: pl.DataFrame, kind: str) -> dict[str, float]:
-    totals = [lists[f"{kind}:{tone}"].cast(pl.Float64).sum() for tone in study.tones]
+    totals = [lists[f"{kind}:{tone}"].to_numpy().sum(dtype=np.float64) for tone in study.tones]
     return dict(zip(study.tones, shares(totals).tolist(), strict=True))
 
 

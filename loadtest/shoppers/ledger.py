@@ -35,10 +35,11 @@ class Ledger:
         for event in events:
             if event.type in ("save", "hide"):
                 saves, hidden = self._users.get(event.user_id, NOBODY)
+                key = key_of(event.item_id)
                 if event.type == "save":
-                    saves = np.concatenate((saves[1 - RECENT_SAVES :], [key_of(event.item_id)]))
+                    saves = np.append(saves[saves != key], key)[-RECENT_SAVES:]
                 else:
-                    hidden = np.concatenate((hidden, [key_of(event.item_id)]))
+                    hidden = np.append(hidden[hidden != key], key)
                 self._users[event.user_id] = UserState(saves, hidden)
 
     def forget(self, before: float) -> None:

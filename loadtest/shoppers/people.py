@@ -67,5 +67,5 @@ def draw_people(
         tastes,
         activity=rng.lognormal(np.log(MEDIAN_VISITS_A_DAY), ACTIVITY_SPREAD, count),
         joined=np.where(is_new, rng.integers(max(1, days_ahead), size=count), -tenure),
-        country=rng.choice(list(COUNTRIES), count, p=list(COUNTRIES.values())),
+        country=rng.choice(np.array(list(COUNTRIES), np.str_), count, p=list(COUNTRIES.values())),
     )

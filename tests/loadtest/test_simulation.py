@@ -9,6 +9,9 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
+from experiments.analysis import analyze
+from experiments.verdict import percent
+from loadtest.shoppers import sweep
 from loadtest.shoppers.choice import ACTIONS
 from loadtest.shoppers.ledger import Ledger
 from loadtest.shoppers.local import LocalShop
@@ -26,7 +29,7 @@ from service.simulation_mark import mark_simulated
 from service.stores.base import open_store
 from service.stores.journals import publish_model
 from service.stores.records import Event
-from tests.running import Service, free_port, run
+from tests.running import Service, eventually, free_port, run
 
 PLAN = Plan(users=1500, days=4, seed=3)
 KEYS = {"read_key": "read-secret", "admin_key": "admin-secret"}
@@ -135,11 +138,18 @@ def test_a_frozen_model_and_counts_give_the_same_lists_both_ways(finished, data)
             assert service.http.get("/simulation", headers={SIMULATED_TIME: time}).status_code == 422
 
 
-def locust(url):
+def locust(url, until=None):
+    """It runs until that is true, or until it quits: a set time can pass before a busy machine has started it."""
     file = Path(__file__).parents[2] / "loadtest" / "locustfile.py"
-    flags = "--headless", "--json", "--users", "3", "--spawn-rate", "3", "--run-time", "2s", "--think", "0.01"
-    command = [sys.executable, "-m", "locust", "-f", file, "--host", url, *flags]
-    return subprocess.run(command, capture_output=True, text=True, timeout=120)
+    flags = "--headless", "--json", "--users", "3", "--think", "0.01", "--tone-matters", "foundation"
+    command = [sys.executable, "-m", "locust", "-f", file, "--host", url, "--only-summary", *flags]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            eventually(lambda: process.poll() is not None or (until and until()), 120)
+        finally:
+            process.terminate()
+        stdout, stderr = process.communicate()
+    return subprocess.CompletedProcess(command, process.returncode, stdout, stderr)
 
 
 def test_a_real_service_takes_nothing_simulated(data, tmp_path):
@@ -158,10 +168,14 @@ def test_a_real_service_takes_nothing_simulated(data, tmp_path):
         assert not list(store.lists()) and not list(store.events())
 
 
-def test_locust_shops(data):
-    with Service(data, "--simulation") as service:
-        done = locust(service.url)
+def test_locust_shops_and_an_export_of_its_traffic_is_marked(data, tmp_path):
+    with Service(data, "--simulation", env={"TMPDIR": str(tmp_path)}) as service:
+        (copy,) = tmp_path.glob("evenrank-simulation-*")
+        with closing(open_store(copy, Settings())) as store:
+            done = locust(service.url, until=lambda: sum(map(len, store.lists())) > 50)
+            write_log(store, tmp_path / "log.csv")
     assert done.returncode == 0, done.stderr
+    assert pl.read_csv(tmp_path / "log.csv")["simulated"].unique().to_list() == [1]
     counts = {row["name"]: row["num_requests"] for row in json.loads(done.stdout)}
     assert counts["/related-items"] >= counts["/events"] > 0
 
@@ -181,6 +195,24 @@ def test_the_command_writes_its_files_and_leaves_the_data_alone(finished, data, 
     assert arms["inclusive"]["div_at_k"] >= 3 * arms["control"]["div_at_k"]
     assert f"{arms['inclusive']['div_at_first_screen']:.1%} of lists held every tone on their" in done.stdout
     assert arms["discovery"]["gini"] < arms["control"]["gini"]
+
+
+def test_a_simulated_log_is_known_under_any_name_and_ids(finished, tmp_path):
+    log = log_of(finished[0]).filter(period="during").head(20_000)
+    log.with_columns(pl.col("user_id", "request_id").hash()).write_csv(tmp_path / "real.csv")
+    report = analyze(tmp_path / "real.csv", tmp_path)
+    assert report["simulated"] and "simulated" in report["verdict"][0]
+    assert "Simulated experiment report" in (tmp_path / "report.html").read_text()
+
+
+def test_the_sweep_gives_the_figures_of_the_log(finished, data):
+    arms, log = sweep.measure(data, PLAN), log_of(finished[0]).filter(period="during")
+    assert {name: arm["saves"] for name, arm in arms.items()} == dict(
+        log.group_by("variant").agg(pl.col("save").sum()).iter_rows()
+    )
+    change = matched_saves(finished[0], "control")[0].change
+    assert f"| inclusive | {percent(change)} (" in sweep.arms_table([arms, arms])
+    assert "| +0.0% |" in sweep.spillover_table([arms], [arms])
 
 
 def test_matching_removes_most_noise_between_equal_arms(data):
@@ -232,7 +264,8 @@ def test_the_ledger_keeps_users_as_a_store_does_and_forgets_all_but_saves(tmp_pa
         for now in range(10):
             store.add_events(some := [event for event in events if event.ts == now])
             ledger.add_events(some, now)
-            np.testing.assert_equal(ledger.users(users), store.users(users))
+            for ours, stored in zip(ledger.users(users), store.users(users), strict=True):
+                assert (list(ours.saves), sorted(ours.hidden)) == (list(stored.saves), sorted(stored.hidden))
     ledger.forget(6)
     kept = {event.event_id for some in ledger.events() for event in some}
     assert kept == {event.event_id for event in events if event.ts >= 6 or event.type == "save"}
