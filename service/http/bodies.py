@@ -37,7 +37,8 @@ class BodyParser:
                 (self._max_entries,) = (
                     rule.max_length for rule in field.metadata if hasattr(rule, "max_length")
                 )
-                self._entries = TypeAdapter[list[Any]](Annotated[field.annotation, Field(fail_fast=True)])
+                entries: Any = Annotated[field.annotation, Field(fail_fast=True)]
+                self._entries = TypeAdapter[list[Any]](entries)
         measure(bytearray(), self._batch, 0)  # compiles it before the first request
 
     async def parse(self, body: bytearray) -> Any:
@@ -59,7 +60,7 @@ class BodyParser:
 
     def _parse_entries(self, text: bytearray, first: int) -> list[Any]:
         try:
-            entries = self._entries.validate_json(b"[%b]" % text)
+            entries = self._entries.validate_json(b"[" + text + b"]")
         except ValidationError as error:
             raise InvalidBody([self._located(problem, first) for problem in problems_of(error)]) from None
         if not entries:

@@ -38,6 +38,34 @@ class _PipelineFlow(FlowControl):
             super().resume_reading()
 
 
+class _AnswerWriter:
+    """The transport as an answer sees it: the head is held back, and goes out in one write with the body.
+
+    A worker that died between two writes would leave half an answer, which a proxy cannot retry elsewhere.
+    """
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport, self._head = transport, b""
+        self.is_closing = transport.is_closing
+
+    def write(self, data: bytes) -> None:
+        if self._head:
+            data, self._head = self._head + data, b""
+        elif data.startswith(b"HTTP/1.1 ") and not data.startswith(b"HTTP/1.1 100"):
+            self._head = data
+            return
+        self._transport.write(data)
+
+    def flush(self) -> None:
+        """For an answer that has no body."""
+        if self._head and not self.is_closing():
+            self.write(b"")
+
+    def close(self) -> None:
+        self.flush()
+        self._transport.close()
+
+
 class LimitedProtocol(HttpToolsProtocol):
     # Set by server.py, as uvicorn takes a class and passes it no arguments of ours.
     listener: ClassVar[socket.socket]
@@ -54,7 +82,7 @@ class LimitedProtocol(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self.flow = _PipelineFlow(transport, self.pipeline)
+        self.flow, self._writer = _PipelineFlow(transport, self.pipeline), _AnswerWriter(transport)
         self._set_deadline()
         if len(self.connections) > self.max_connections:
             next(iter(self._deadlines))._abort()  # this one, if no other is waiting
@@ -128,6 +156,7 @@ class LimitedProtocol(HttpToolsProtocol):
         self._upgrade_offered = self.parser.should_upgrade() and b"upgrade" in dict(self.headers)
         if not self._upgrade_offered:
             super().on_headers_complete()
+            self.cycle.transport = cast("asyncio.Transport", self._writer)
 
     def on_body(self, body: bytes) -> None:
         self._head_bytes = 0
@@ -145,6 +174,10 @@ class LimitedProtocol(HttpToolsProtocol):
                 self.timeout_keep_alive, self.timeout_keep_alive_handler
             )
         super().on_message_complete()
+
+    def on_response_complete(self) -> None:
+        self._writer.flush()
+        super().on_response_complete()
 
     def _set_deadline(self) -> None:
         self._body_bytes = 0

@@ -27,6 +27,7 @@ async def app(scope, receive, send):
         pass
     await asyncio.sleep(3 * DEADLINE if scope["path"] == "/slow" else 0)
     await send({"type": "http.response.start", "status": 204})
+    await asyncio.sleep(DEADLINE if scope["path"] == "/late-body" else 0)
     await send({"type": "http.response.body"})
 
 
@@ -123,6 +124,17 @@ def test_the_limit_on_a_head_is_exact_and_covers_trailers(serve):
         assert await until_closed(*plain, head(MAX_HEAD_BYTES + 1)) == [431]
         start = b"POST / HTTP/1.1\r\nHost: localhost\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n"
         assert await until_closed(*chunked, start + b"a: b\r\n" * MAX_HEAD_BYTES + b"\r\n") == []
+
+    serve(scenario)
+
+
+def test_the_head_of_an_answer_never_goes_out_without_its_body(serve):
+    async def scenario(server):
+        ((reader, writer),) = await server.connect()
+        writer.write(post(0, b"/late-body"))
+        assert await status(reader) == 204 and server.state.total_requests == 1
+        last = b"HEAD / HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n"
+        assert await until_closed(reader, writer, last.replace(b"close", b"keep-alive") + last) == [204, 204]
 
     serve(scenario)
 
