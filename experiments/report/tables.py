@@ -151,13 +151,20 @@ def _estimates(
 
 def _arms(report: Result) -> Table:
     counts = ["Users", "Lists", "Impressions", "Saves"]
-    divs = [f"Div@{report['first_screen']} (first screen)", f"Div@{report['k']}"]
+    divs = [
+        f"Div@{report['first_screen']} (first screen)",
+        "The same, focal item labelled",
+        f"Div@{report['k']}",
+    ]
     headers = ["Arm", *counts, *divs, "Items shown", "Gini", "Gini of saves"]
     rows = [
         [
             name,
             *(f"{arm[key]:,}" for key in ("users", "queries", "impressions", "saves")),
-            *(share(arm[key]) for key in ("div_at_first_screen", "div_at_k", "coverage")),
+            *(
+                share(arm[key])
+                for key in ("div_at_first_screen", "div_at_first_screen_labelled", "div_at_k", "coverage")
+            ),
             *(f"{arm[key]:.3f}" for key in ("gini", "gini_saves")),
         ]
         for name, arm in report["arms"].items()

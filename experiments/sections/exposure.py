@@ -25,6 +25,8 @@ def arms(study: Study) -> Result:
     for arm in study.weights:
         lists = _lists(study, arm)
         div = _div_at_each_k(study, lists)
+        labelled_focal = lists.filter(study.log.item_tones[lists["focal"].to_numpy()] >= 0)
+        labelled_div = _div_at_each_k(study, labelled_focal) if len(labelled_focal) else None
         impressions, saves = _item_counts(study, arm)
         summary[arm] = {
             "users": study.users_in(arm),
@@ -33,6 +35,7 @@ def arms(study: Study) -> Result:
             "saves": int(saves.sum()),
             "div_at_k": div[TOP - 1] if div else None,
             "div_at_first_screen": div[study.first_screen - 1] if div else None,
+            "div_at_first_screen_labelled": labelled_div[study.first_screen - 1] if labelled_div else None,
             "div_at_each_k": div,
             "tone_shares": _tone_shares(study, lists, "shown"),
             "weighted_tone_shares": _tone_shares(study, lists, "weight"),

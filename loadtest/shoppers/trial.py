@@ -24,7 +24,7 @@ DAY = 86_400.0
 MAX_USERS, MAX_DAYS = 1_000_000, 365
 # Each training reads back whole days until it has this many lists, which bounds a long run's memory. It must be
 # several times the lists that `train` fits. Otherwise their item history is thinner than that of the model that
-# ranked them, position stands in for quality, and the weight of relevance changes sign at every training.
+# ranked them, position stands in for quality, and the weight of relevance swings between trainings.
 TRAINING_LISTS = 400_000
 THREE_ARMS = Experiment(
     name="simulation",

@@ -22,6 +22,10 @@ def test_coverage_and_shares_equal_a_direct_count_in_any_row_order(study_of, log
     for name, arm in arms.items():
         rows = log.filter(pl.col("position") <= 20, period="during", variant=name)
         assert arm["div_at_first_screen"] == pytest.approx(lists_with_every_tone(rows, first_screen or 8))
+        labelled = rows.join(log.drop_nulls("skin_tone"), left_on="focal_id", right_on="item_id", how="semi")
+        assert arm["div_at_first_screen_labelled"] == pytest.approx(
+            lists_with_every_tone(labelled, first_screen or 8)
+        )
         assert arm["div_at_each_k"] == pytest.approx([lists_with_every_tone(rows, k) for k in range(1, 21)])
         weights = [
             (1 / np.log2(1.0 + rows.filter(skin_tone=tone)["position"].to_numpy())).sum()
