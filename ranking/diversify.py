@@ -12,6 +12,7 @@ from ranking.residuals import tone_kernel
 
 DEFAULT_DIVERSITY = 0.5
 NO_VECTORS = np.empty((0, 0), np.float32)
+_BY_UTILITY = np.empty(0)
 
 
 class Diversifier:
@@ -39,39 +40,30 @@ class Diversifier:
         caps: Caps = NO_CAPS,
         vectors: Vectors = NO_VECTORS,
         content: float = 0.0,
+        placing: Floats = _BY_UTILITY,
     ) -> Positions:
-        """The positions of up to k candidates, in list order. `liftable` marks those above the floor."""
-        pool = Pool(utility, groups, liftable, vectors, caps)
-        return _select(pool, k, diversity, self._parameters(diversity, content), False)
+        """The positions of up to k candidates, in list order. `liftable` marks those above the floor.
 
-    def reorder(
-        self,
-        utility: Floats,
-        groups: Groups,
-        liftable: Flags,
-        diversity: float,
-        vectors: Vectors = NO_VECTORS,
-        content: float = 0.0,
-    ) -> Positions:
-        """A chosen list in the order of other utilities. Labelled items stay in the places of labelled items."""
-        pool = Pool(utility, groups, liftable, vectors, NO_CAPS)
-        return _select(pool, len(utility), diversity, self._parameters(diversity, content), True)
-
-    def _parameters(self, diversity: float, content: float) -> Parameters:
+        Utility decides which places go to unlabelled items, unless other scores are given as `placing`.
+        """
         theta = self._theta * (1 - diversity) / max(diversity, 1e-9)
         # θ stays above 0, so that utility still breaks ties.
-        return Parameters(max(theta, 1e-6), self._kernel, self._window, content, self._first_screen)
+        parameters = Parameters(max(theta, 1e-6), self._kernel, self._window, content, self._first_screen)
+        return _select(Pool(utility, groups, liftable, vectors, caps), placing, k, diversity, parameters)
 
 
 @njit(cache=True)
-def _select(pool: Pool, k: int, diversity: float, parameters: Parameters, keep_places: bool) -> Positions:
+def _select(pool: Pool, placing: Floats, k: int, diversity: float, parameters: Parameters) -> Positions:
     tones = len(parameters.kernel) - 1
     may_skip = len(pool.caps.limits) > 0 or parameters.content > 0
     depth = max(1, len(pool.utility) if may_skip else k)
     queues = make_queues(pool.utility, pool.groups, pool.liftable, tones, depth)
-    plain = merge_by_utility(queues, pool.utility, k, pool.caps)
-    if keep_places:
-        plain = _in_places_of_their_kind(plain, pool.groups, tones)
+    if len(placing):
+        plain = merge_by_utility(
+            make_queues(placing, pool.groups, pool.liftable, tones, depth), placing, k, pool.caps
+        )
+    else:
+        plain = merge_by_utility(queues, pool.utility, k, pool.caps)
     if diversity < 1e-9:
         return plain
 
@@ -80,24 +72,11 @@ def _select(pool: Pool, k: int, diversity: float, parameters: Parameters, keep_p
         if diversity >= DEFAULT_DIVERSITY and queues[tone, 0] != OPEN:
             promised |= 1 << tone
     picks = _fill_labelled_places(plain, queues[: tones + 1], promised, pool, parameters)
-    if parameters.content:
+    if parameters.content or len(placing):
         places = _open_places(picks, plain, pool.groups, tones, tones + 1)
         fill_places(picks, places, queues[tones + 1 :], np.int64(0), pool, parameters)
     # Several caps together can leave no item for a place; a full list comes first.
     return plain if len(picks) and picks.min() == OPEN else picks
-
-
-@njit(cache=True)
-def _in_places_of_their_kind(order: Positions, groups: Groups, tones: int) -> Positions:
-    """Deal the candidates out in that order, so that place i is unlabelled just where candidate i is."""
-    dealt, next_of_kind = np.empty_like(order), np.zeros(2, np.int64)
-    for place in range(len(order)):
-        kind = int(groups[place] == tones)
-        while int(groups[order[next_of_kind[kind]]] == tones) != kind:
-            next_of_kind[kind] += 1
-        dealt[place] = order[next_of_kind[kind]]
-        next_of_kind[kind] += 1
-    return dealt
 
 
 @njit(cache=True)

@@ -117,18 +117,20 @@ class Engine:
         slate.utility = weighted_sum(slate.weights, objectives)
 
     def _diversify(self, slate: Slate) -> None:
-        found, search, diversifier = slate.candidates, slate.search, slate.arm.diversifier
+        found, search, select = slate.candidates, slate.search, slate.arm.diversifier.select
         content = float(slate.options["content_diversity"])
         caps = caps_of(found.catalog, search.caps, found.rows)
         vectors = found.catalog.vectors.array[found.rows] if content else NO_VECTORS
-        picks = diversifier.select(
-            slate.utility, found.groups, slate.liftable, search.k, slate.diversity, caps, vectors, content
-        )
+        request = found.groups, slate.liftable, search.k, slate.diversity, caps, vectors, content
         if "exposure" in slate.objectives:
-            # Exposure has a say in which items are listed, but not in their order.
-            merit = slate.utility[picks] - slate.weights["exposure"] * slate.objectives["exposure"][picks]
-            listed = merit, found.groups[picks], slate.liftable[picks], slate.diversity
-            picks = picks[diversifier.reorder(*listed, vectors[picks] if content else vectors, content)]
+            # Exposure has a say in which items are listed, but not in their order, nor in which places are labelled.
+            merit = slate.utility - slate.weights["exposure"] * slate.objectives["exposure"]
+            picks = select(slate.utility, *request, placing=merit)
+            listed = merit[picks], found.groups[picks], slate.liftable[picks], len(picks), slate.diversity
+            vectors, same_places = vectors[picks] if content else vectors, np.linspace(1, 0, len(picks))
+            picks = picks[select(*listed, vectors=vectors, content=content, placing=same_places)]
+        else:
+            picks = select(slate.utility, *request)
         slate.picks, slate.keys, slate.groups = picks, found.keys[picks], found.groups[picks]
         slate.ids = found.catalog.ids.texts(found.rows[picks])
 

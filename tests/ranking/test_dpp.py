@@ -108,8 +108,11 @@ def test_the_promise_the_floor_and_unlabelled_places(seed, k, diversity, content
     # The labelled places of the first screen, and after it as many more as the tones need.
     in_time = groups[picks][groups[picks] < 4][: max(len(due), (groups[plain][:first_screen] < 4).sum())]
     assert len(due & set(in_time)) == min(len(due), len(in_time))
-    again = diversifier.reorder(utility[picks], groups[picks], liftable[picks], diversity)
-    assert content or again.tolist() == list(range(len(picks)))
+    other = np.random.default_rng(seed).random(len(utility))
+    placed = diversifier.select(other, groups, liftable, k, diversity, placing=utility)
+    assert (groups[placed] == 4).tolist() == (groups[plain] == 4).tolist()
+    unlabelled = placed[groups[placed] == 4].tolist()
+    assert unlabelled == [one for one in np.argsort(-other) if groups[one] == 4][: len(unlabelled)]
     assert picks[~liftable[picks]].tolist() == plain[~liftable[plain]].tolist()
 
 
