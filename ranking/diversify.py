@@ -94,8 +94,12 @@ def _open_places(picks: Positions, plain: Positions, groups: Groups, first: int,
 def _fill_labelled_places(
     plain: Positions, queues: Positions, promised: int, pool: Pool, parameters: Parameters
 ) -> Positions:
-    """If earlier picks use up the caps that a promised tone needs, start again with a place reserved for it."""
+    """If earlier picks use up the caps that a promised tone needs, try again with a place reserved for it.
+
+    The try that is kept is the first with the fewest places left open, and then the fewest tones shut out.
+    """
     tones, reserved = len(queues) - 1, 0
+    best, least_lacking = plain, np.inf
     while True:
         picks = plain.copy()
         places = _open_places(picks, plain, pool.groups, np.int64(0), tones)
@@ -104,13 +108,18 @@ def _fill_labelled_places(
         fill_places(picks, places, queues, promised, pool, parameters)
         if not len(pool.caps.limits):
             return picks
-        shut_out, spare_places = promised, 0
+        shut_out, lacking = promised, 0
         for pick in picks:
-            if pick == OPEN or pool.groups[pick] < tones:
-                spare_places += pick == OPEN or not shut_out >> pool.groups[pick] & 1
-                shut_out &= ~(1 << pool.groups[pick]) if pick != OPEN else shut_out
-        if not (spare_places and shut_out & ~reserved):
-            return picks
+            if pick == OPEN:
+                lacking += tones + 1
+            else:
+                shut_out &= ~(1 << pool.groups[pick])
+        for tone in range(tones):
+            lacking += shut_out >> tone & 1
+        if lacking < least_lacking:
+            best, least_lacking = picks, lacking
+        if not shut_out & ~reserved:
+            return best
         reserved |= shut_out
 
 

@@ -201,6 +201,7 @@ def run(scale: float, report: Report) -> None:
         _serve(flags, url, bare, ids[:50])  # a worker that has to compile its code holds more memory
         small = _serve(flags, url, bare, ids)
         bare.empty()
+        (folder / "store.json").unlink(missing_ok=True)  # it names the store that was just emptied
 
         catalog, rows = _generate(file, items), random.integers(items, size=requests)
         bare_rate = _bare_load_rate(bare, nodes, catalog)
