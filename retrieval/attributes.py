@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -10,10 +11,12 @@ from typing import Any
 import numpy as np
 
 from retrieval.columns import Column, Ragged
+from retrieval.items import Attributes
 from retrieval.keys import key_of
 from retrieval.tones import plain_name
 
 Scalar = str | bool | int | float
+KnownAttributes = dict[str, bool]  # by name, whether it has held a number or a date
 
 _DECIMAL = re.compile(r"-?[0-9]{1,18}(\.[0-9]{1,18})?")
 
@@ -49,6 +52,22 @@ def value_keys(value: Any) -> list[int]:
     return [encode(one)[0] for one in (value if isinstance(value, list) else [value]) if one is not None]
 
 
+def attributes_in(items: Iterable[Attributes]) -> KnownAttributes:
+    known: KnownAttributes = {}
+    for attributes in items:
+        for spelling, value in attributes.items():
+            if value is not None and not known.get(name := attribute_name(spelling)):
+                known[name] = type(value) is not list and not math.isnan(encode(value)[1])
+    return known
+
+
+def beyond(attributes: KnownAttributes, known: KnownAttributes) -> KnownAttributes:
+    """Those that are not known, or not as numeric."""
+    return {
+        name: numeric for name, numeric in attributes.items() if name not in known or numeric > known[name]
+    }
+
+
 @dataclass
 class Attribute:
     """One attribute of every item. `numbers` and `members` stay empty until a value needs them."""
@@ -71,6 +90,12 @@ class Attribute:
             lists = [value_keys(value) if type(value) is list else [] for value in values]
             self.members.write(start, [np.array(keys, np.int64).tobytes() for keys in lists])
             self.members.spans.write(size, np.empty((0, 2)))
+
+    def declare(self, numeric: bool, size: int) -> None:
+        """Make it fit for filters and, if `numeric`, for ranges and boosts, though no row may have a value."""
+        self.keys.write(size, np.empty(0))
+        if numeric:
+            self.numbers.write(size, np.empty(0), gap=math.nan)
 
     def packed_keys(self, row: int) -> bytes:
         """The keys of that row's value or values, sorted."""

@@ -1,20 +1,23 @@
 """The items, as columns. Rows are in input order; a removed or replaced item leaves a dead row."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from retrieval.attributes import Attribute, attribute_name
+from retrieval.attributes import Attribute, KnownAttributes, attribute_name
 from retrieval.columns import Column, Ragged
 from retrieval.errors import InputError
 from retrieval.filters import Filter, strike_out
 from retrieval.items import Attributes, ItemBatch
 from retrieval.keys import ABSENT, KeyIndex, Rows, key_of, keys_of
 from retrieval.tones import Tones
+
+# By item id: the group and label in the file, where live changes have hidden them.
+FileTones = dict[str, tuple[int, str | None]]
 
 
 class Item(NamedTuple):
@@ -30,9 +33,16 @@ def batch_of(items: list[Item]) -> ItemBatch:
     return ItemBatch(ids, np.array(vectors, np.float32), np.array(groups, np.int8), labels, attributes)
 
 
+def items_of(batch: ItemBatch) -> Iterator[Item]:
+    return map(
+        Item, batch.ids, batch.vectors, batch.groups.tolist(), batch.labels, batch.attributes, strict=True
+    )
+
+
 class Catalog:
     def __init__(self, tones: Tones, columns: dict[str, Column], attribute_names: list[str]) -> None:
         self.tones = tones
+        self.file_tones: FileTones | None = None  # None if release 0.1.0 has overwritten them
         self.vectors, self.groups, self.alive = columns["vectors"], columns["groups"], columns["alive"]
         self.index = KeyIndex(columns["keys"])
         self.ids = Ragged(columns["id-spans"], columns["ids"])
@@ -106,6 +116,13 @@ class Catalog:
             known = ", ".join(self.attributes) or "none"
             raise InputError(f"the catalog has no attribute {name!r}; it has: {known}") from None
 
+    def known_attributes(self) -> KnownAttributes:
+        return {name: bool(attribute.numbers.used) for name, attribute in self.attributes.items()}
+
+    def declare(self, attributes: Iterable[tuple[str, bool]]) -> None:
+        for name, numeric in attributes:
+            self.attributes.setdefault(name, Attribute()).declare(numeric, self.rows)
+
     def passing(self, conditions: Filter, rows: Rows) -> NDArray[np.bool_]:
         passing = np.ones(len(rows), np.bool_)
         for condition in conditions:
@@ -148,7 +165,3 @@ class Catalog:
                 attribute = self.attributes.setdefault(name, Attribute())
                 attribute.write(row, [after.get(name)], self.rows)
                 attribute.edits += 1
-                if type(before.get(name)) is list and not np.diff(attribute.members.spans.values).any():
-                    attribute.members = Ragged.empty(
-                        np.int64
-                    )  # the last list is gone, so it can be capped again

@@ -39,7 +39,8 @@ class Column:
         """Set the rows from `start` on; any that are skipped over take the value `gap`."""
         end = start + len(values)
         self.reserve(end)
-        self.array[self.used : start] = gap
+        if gap != 0:  # spare rows are zero already, and take no memory until they are written
+            self.array[self.used : start] = gap
         self.array[start:end] = values
         self.used = max(self.used, end)
 

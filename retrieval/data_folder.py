@@ -14,15 +14,18 @@ from filelock import FileLock
 
 from retrieval.errors import InputError
 
-FORMAT = 1
+FORMAT = 2
 KEPT_BUILDS = 3  # the published one, and two to roll back to
 
 
 class Release(msgspec.Struct, frozen=True):
     snapshot: str
     items: int  # in the user's file
-    replaced: int = 0  # live changes up to this sequence number gave way to a file
+    replaced: int = 0  # only by release 0.1.0: live changes up to this sequence number gave way to a file
     folded: int = 0  # live changes up to this one need no replay
+    build: str = ""  # its id in the store, which knows the live changes that it replaced
+    built: float = 0.0  # when
+    folded_under: str = ""  # the build whose replacements the fold went by
 
 
 class _Published(msgspec.Struct):
@@ -99,15 +102,6 @@ class DataFolder:
         # A worker that still maps a removed snapshot keeps its pages until it lets go.
         for folder in set(self._snapshots.iterdir()) - set(map(self.folder_of, releases)):
             shutil.rmtree(folder, ignore_errors=True)
-
-    def roll_back(self) -> Release:
-        self.current()
-        with self.lock():
-            releases = self.releases()[:-1]
-            if not releases:
-                raise InputError(f"{self.path} holds no earlier build to roll back to")
-            self.publish(releases)
-        return releases[-1]
 
 
 def sync(path: Path) -> None:

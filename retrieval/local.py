@@ -7,7 +7,7 @@ import numpy as np
 from retrieval.additions import Additions
 from retrieval.caps import compile_rules
 from retrieval.catalog import Catalog, Item, batch_of
-from retrieval.changes import Change, outcome
+from retrieval.changes import Change, declared, outcome
 from retrieval.errors import NotNumeric
 from retrieval.faiss_source import FaissSource
 from retrieval.keys import ABSENT, Keys, Rows
@@ -66,7 +66,9 @@ class LocalRetriever:
         if not fresh:
             return
         catalog, added = self.catalog, []
-        for item_id, item in outcome(fresh, self.item, self.tones, self.dimensions).items():
+        changed = outcome(fresh, self.item, self.tones, self.dimensions, catalog.file_tones)
+        catalog.declare(declared(fresh))
+        for item_id, item in changed.items():
             if (row := catalog.find(item_id)) != ABSENT:
                 stays = item and item.group == catalog.groups.array[row]
                 if item and stays and np.array_equal(item.vector, catalog.vectors.array[row]):

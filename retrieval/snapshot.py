@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from tqdm import tqdm
 from xxhash import xxh3_64, xxh3_64_hexdigest
 
-from retrieval.attributes import Attribute
-from retrieval.catalog import Catalog
+from retrieval.attributes import KnownAttributes
+from retrieval.catalog import Catalog, FileTones
 from retrieval.columns import Column
 from retrieval.data_folder import sync
 from retrieval.errors import InputError
@@ -27,7 +27,7 @@ from retrieval.neighbours import neighbour_table
 from retrieval.tones import Tones
 
 FORMAT = 1
-MANIFEST, INDEX = "manifest.json", "index.faiss"
+MANIFEST, INDEX, FILE_TONES = "manifest.json", "index.faiss", "file-tones"
 
 
 class StoredFile(msgspec.Struct):
@@ -65,26 +65,34 @@ def write_snapshot(
     tones: Tones,
     batches: Iterable[ItemBatch],
     rows: int | None,
-    attributes: Iterable[str] = (),
+    attributes: KnownAttributes | None = None,
+    file_tones: FileTones | None = None,
 ) -> Geometry:
-    """Read the items and store them. The snapshot is complete only after `index_snapshot`."""
+    """Read the items and store them. The snapshot is complete only after `index_snapshot`.
+
+    A snapshot of a catalog with live changes is given that catalog's known attributes and file tones.
+    """
     catalog, geometry = None, None
     with tqdm(total=rows, desc="Reading", unit=" items", mininterval=1) as progress:
         for batch in batches:
             if catalog is None or geometry is None:
                 catalog = Catalog.empty(tones, batch.vectors.shape[1], room=rows or 0)
-                catalog.attributes = {name: Attribute() for name in attributes}
                 geometry = Geometry.empty(tones.unlabelled + 1, catalog.dimensions)
             catalog.append(batch)
             geometry.add(batch)
             progress.update(len(batch.ids))
     if catalog is None or geometry is None or not catalog.rows:
         raise InputError("there are no items to build a catalog from")
+    catalog.declare((attributes or {}).items())
     columns = catalog.columns() | {
         "group-counts": Column.of(geometry.counts),
         "group-sums": Column.of(geometry.sums),
     }
     files = {name: _write(folder / name, column.values, spare=True) for name, column in columns.items()}
+    if file_tones is not None:
+        files[FILE_TONES] = _write(
+            folder / FILE_TONES, np.frombuffer(msgspec.json.encode(file_tones), np.uint8)
+        )
     _seal(folder, Manifest(time.time(), tones, list(catalog.attributes), files))
     return geometry
 
@@ -119,14 +127,9 @@ def load_snapshot(folder: Path) -> Snapshot:
     )
     geometry = Geometry(columns["group-counts"].values, columns["group-sums"].values)
     catalog = Catalog(manifest.tones, columns, manifest.attributes)
+    if FILE_TONES in columns:
+        catalog.file_tones = msgspec.json.decode(columns[FILE_TONES].values.data, type=FileTones)
     return Snapshot(folder.name, catalog, geometry, index, columns["table"].values)
-
-
-def stored_keys(folder: Path) -> NDArray[np.int64]:
-    stored = _unseal(folder).files["keys"]
-    if not _intact(folder / "keys", stored):
-        raise _damaged(folder / "keys")
-    return _map(folder / "keys", stored).values
 
 
 def _intact(path: Path, stored: StoredFile) -> bool:

@@ -1,16 +1,21 @@
 """Puts the store's live changes on top of a published catalog."""
 
-from collections.abc import Sequence
-from itertools import islice
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import batched
 
 import structlog
 
-from retrieval.changes import Change
+from retrieval.attributes import KnownAttributes, beyond
+from retrieval.changes import CLEARED, TONE, Change, declare
 from retrieval.data_folder import DataFolder, Release
-from retrieval.errors import InputError
+from retrieval.digest import Digest
+from retrieval.errors import InputError, NotNumeric, Unavailable
 from retrieval.local import LocalRetriever
 from retrieval.search import Retriever
 from retrieval.snapshot import load_snapshot
+from service.build_history import NO_BUILD, BuildHistory
+from service.precedence import Replaced, surviving
 from service.stores import journals
 from service.stores.base import Store
 
@@ -30,10 +35,75 @@ def apply_changes(retriever: Retriever, changes: Sequence[Change]) -> None:
                 log.error("live_change_passed_over", cause=str(error))
 
 
+def known_attributes(retriever: Retriever) -> KnownAttributes:
+    def is_numeric(name: str) -> bool:
+        try:
+            retriever.check_attribute(name, numeric=True)
+        except NotNumeric:
+            return False
+        return True
+
+    return {name: is_numeric(name) for name in retriever.attribute_names}
+
+
+def standing_changes(changes: Iterable[Change], replaced: Replaced) -> Iterator[Change]:
+    """The changes that go on top of a new file. A label that release 0.1.0 cleared hides its tone no longer."""
+    for change in surviving(changes, replaced):
+        yield change._replace(value=CLEARED) if change.field == TONE and change.value is None else change
+
+
+class PendingChanges:
+    """The changes that go on top of a release's snapshot, in order."""
+
+    def __init__(self, store: Store, release: Release) -> None:
+        self._store, self._release, self._history = store, release, BuildHistory(store)
+        self.build = self._history.in_force(release)
+        # What a fold left out, or took in, may be wrong by another build.
+        self.through = release.folded if release.folded_under == self.build else 0
+
+    def __iter__(self) -> Iterator[Change]:
+        release = self._release
+        replaced = self._history.replaced(self.build, release)
+        if self.build != release.build and not self.through:
+            # The snapshot is older than a file that replaced changes, so that file's values take their place.
+            yield from (
+                Change(one.item_id, one.field, one.value) for one in replaced if one.at > release.built
+            )
+        yield from (surviving if release.build == NO_BUILD else standing_changes)(self._journal(), replaced)
+        self.through = max(self.through, replaced.everything_through)
+
+    def _journal(self) -> Iterator[Change]:
+        for change in journals.changes_after(self._store, self.through):
+            self.through = change.sequence
+            yield change
+
+
+def unrecorded_file(folder: DataFolder, release: Release, store: Store) -> Digest | None:
+    """The digest of a snapshot that is the only record of its file, before live changes are written into it."""
+    if release.folded or BuildHistory(store).in_force(release) != NO_BUILD:
+        return None
+    catalog = load_snapshot(folder.folder_of(release)).catalog
+    return Digest.of(catalog.batches(), catalog.tones)
+
+
 def open_retriever(folder: DataFolder, release: Release, store: Store) -> LocalRetriever:
-    retriever = LocalRetriever(load_snapshot(folder.folder_of(release)), release.folded)
-    pending = journals.pending_changes(store, release)
-    while changes := list(islice(pending, journals.CHANGES_AT_ONCE)):
+    return open_with(PendingChanges(store, release), folder, release, store)
+
+
+def open_with(pending: PendingChanges, folder: DataFolder, release: Release, store: Store) -> LocalRetriever:
+    retriever = LocalRetriever(load_snapshot(folder.folder_of(release)))
+    catalog = retriever.catalog
+    if catalog.file_tones is None and not release.folded:
+        catalog.file_tones = {}
+    in_snapshot = catalog.known_attributes()
+    # Numbered anew, as a retriever takes only rising numbers, and a later file's values have none.
+    numbered = (change._replace(sequence=number) for number, change in enumerate(pending, 1))
+    for changes in batched(numbered, journals.CHANGES_AT_ONCE, strict=False):
         apply_changes(retriever, changes)
-    retriever.applied = max(retriever.applied, release.replaced)
+    retriever.applied = pending.through
+    if release.build == NO_BUILD:
+        with suppress(Unavailable):  # the next start or build does it
+            BuildHistory(store).adopt(release)
+            if undeclared := beyond(catalog.known_attributes(), in_snapshot):
+                journals.write_changes(store, declare(undeclared))
     return retriever

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from retrieval.data_folder import DataFolder, Release
 from retrieval.snapshot import index_snapshot, write_snapshot
+from service.live_changes import PendingChanges, known_attributes
 from service.model import Model
 from service.opening import opened
 from service.settings import Settings
@@ -53,7 +54,7 @@ def _link_snapshot(data: Path, settings: Settings, copy: DataFolder, store: Stor
     else:
         return None
     with closing(real):
-        journals.write_changes(store, list(journals.pending_changes(real, release)))
+        journals.write_changes(store, list(PendingChanges(real, release)))
         return journals.read_model(real, journals.read_control(real).model)
 
 
@@ -62,7 +63,7 @@ def _download_catalog(data: Path, settings: Settings, copy: DataFolder, _store: 
     with opened(data, settings) as (engine, _), copy.draft("copy") as draft:
         source = engine.retriever
         batches = (batch for part, _ in source.scan() for batch in part.batches())
-        write_snapshot(draft, source.tones, batches, source.size, source.attribute_names)
+        write_snapshot(draft, source.tones, batches, source.size, known_attributes(source))
         index_snapshot(draft)
         copy.publish([Release(draft.name, source.size)], draft)
     return engine.model

@@ -1,5 +1,7 @@
 """`build` and `rollback`."""
 
+import re
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -9,13 +11,26 @@ from evenrank.options import Config, Data
 
 if TYPE_CHECKING:
     from retrieval.reading import CatalogFile
-    from service.jobs.settling import Built
+    from service.jobs.reconcile import Built
 
 app = typer.Typer()
 Partitions = Annotated[
     int | None,
     typer.Option(min=1, max=4096, help="With retrieval = redis; by default 2 for each primary of a cluster."),
 ]
+
+
+def unix_time(text: str) -> float:
+    """From ISO 8601, in this machine's time zone unless it names one, or from seconds since 1970."""
+    try:
+        return datetime.fromisoformat(text).timestamp()
+    except ValueError, OverflowError:
+        pass
+    if re.fullmatch(r"[0-9]{1,10}(\.[0-9]+)?", text):
+        return float(text)
+    raise typer.BadParameter(
+        f"{text!r} is no time; write it like 2027-01-04T02:00:00Z, or as seconds since 1970"
+    )
 
 
 @app.command()
@@ -33,13 +48,22 @@ def build(
         str | None, typer.Option(help="Your own ranges: light=1-3,medium=4-6,deep=7-10.")
     ] = None,
     skip_bad_rows: Annotated[bool, typer.Option("--skip-bad-rows", help="Skip and report bad rows.")] = False,
+    as_of: Annotated[
+        float | None,
+        typer.Option(
+            parser=unix_time,
+            metavar="TIME",
+            help="When the file was exported, such as 2027-01-04T02:00:00Z; by default, when it was last modified.",
+        ),
+    ] = None,
     force: Annotated[
-        bool, typer.Option("--force", help="Publish even if most published items would go.")
+        bool, typer.Option("--force", help="Publish even if most items, or most skin tones, would go.")
     ] = False,
     prefer_file: Annotated[
         bool,
         typer.Option(
-            "--prefer-file", help="Let the file win over live changes, but for deletions and tone labels."
+            "--prefer-file",
+            help="Let the file win over all older live changes, but for deletions and tone labels.",
         ),
     ] = False,
     partitions: Partitions = None,
@@ -57,7 +81,7 @@ def build(
             id_column, embedding_column, tone_column, vectors, tone_scale, tone_groups, skip_bad_rows
         ),
     )
-    print(summary(source, job.build(source, data, settings, force, prefer_file, partitions)))
+    print(summary(source, job.build(source, data, settings, force, prefer_file, partitions, as_of)))
 
 
 def summary(source: CatalogFile, built: Built) -> str:
@@ -92,7 +116,7 @@ def summary(source: CatalogFile, built: Built) -> str:
 def rollback(
     what: Annotated[Literal["catalog", "model"], typer.Argument()], data: Data, config: Config = None
 ) -> None:
-    """Undo the last build or train. Live changes stay."""
+    """Undo the last build or train. Live changes stay, and those that the build replaced come back."""
     from service.settings import load_settings
     from service.stores.base import store_of
     from service.stores.journals import roll_back_model

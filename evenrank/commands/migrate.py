@@ -32,8 +32,8 @@ def migrate(
         if counts
         else "The folder's store is in this Redis already"
     )
-    if built := moved.catalog:
-        print(f"Published {built.release.items:,} items as {built.release.snapshot}")
+    if release := moved.catalog:
+        print(f"Published {release.items:,} items as {release.snapshot}")
 
 
 @app.command("adopt-store")

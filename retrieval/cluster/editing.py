@@ -12,12 +12,12 @@ import msgspec
 import numpy as np
 import structlog
 
-from retrieval.catalog import Item
-from retrieval.changes import Change, outcome
+from retrieval.catalog import FileTones, Item
+from retrieval.changes import Change, declared, outcome
 from retrieval.cluster.expressions import searchable
-from retrieval.cluster.layout import STATE, Partition, State, state_of
+from retrieval.cluster.layout import STATE, Partition, State, file_tone_field, state_of
 from retrieval.cluster.nodes import Call, Nodes
-from retrieval.cluster.records import Fetched, element_of, pack, place_of
+from retrieval.cluster.records import Fetched, declare_kinds, element_of, pack, place_of
 from retrieval.errors import InputError
 from retrieval.keys import ABSENT, key_of
 
@@ -48,15 +48,30 @@ def apply_to(
     for change in changes:
         own[parts[key_of(change.item_id) % len(parts)]].append(change)
     while own:
-        reads = [part.get(list({element_of(key_of(one.item_id)) for one in own[part]})) for part in own]
+        item_ids = {part: list({change.item_id for change in made}) for part, made in own.items()}
+        reads = [_read(part, item_ids[part]) for part in own]
         writes = {}
-        for (part, made), (stored, *records) in zip(own.items(), nodes.read(reads), strict=True):
+        for (part, made), (stored, *found) in zip(own.items(), nodes.read(reads), strict=True):
             if after <= (state := state_of(stored)).applied < through:
                 fresh = [change for change in made if change.sequence > state.applied]
                 state.applied = through
-                writes[part] = _write(part, stored, state, catalog_of(filter(None, records)), fresh)
+                catalog = catalog_of(filter(None, found[::2]))
+                if state.has_file_tones:
+                    catalog.file_tones = _file_tones(item_ids[part], found[1::2])
+                writes[part] = _write(part, stored, state, catalog, fresh)
         written = nodes.write(list(writes.values()), repeatable=True)
         own = {part: own[part] for part, done in zip(writes, written, strict=True) if not done}
+
+
+def _read(part: Partition, item_ids: list[str]) -> Call:
+    """The state, and then each item's record and its tone in the file."""
+    elements = (element_of(key_of(item_id)) for item_id in item_ids)
+    return part.get([field for element in elements for field in (element, file_tone_field(element))])
+
+
+def _file_tones(item_ids: list[str], stored: list[bytes | None]) -> FileTones:
+    pairs = zip(item_ids, stored, strict=True)
+    return {item_id: tuple(msgspec.json.decode(tone)) for item_id, tone in pairs if tone}
 
 
 def _write(part: Partition, stored: bytes, state: State, catalog: Fetched, changes: list[Change]) -> Call:
@@ -76,6 +91,10 @@ def _write(part: Partition, stored: bytes, state: State, catalog: Fetched, chang
             else:
                 commands.append(part.add(item, element, described))
             commands.append(("HSET", part.items, element, pack(item, key, place)))
+    for item_id, tone in (catalog.file_tones or {}).items():
+        field = file_tone_field(element_of(key_of(item_id)))
+        commands.append(("HSET", part.items, field, msgspec.json.encode(tone)))
+    declare_kinds(state.kinds, declared(changes))
     commands.append(("HSET", part.items, STATE, msgspec.json.encode(state)))
     keys = dict.fromkeys([part.items, *(command[1] for command in commands)])
     words = (word for command in commands for word in (len(command), *command))
@@ -84,15 +103,12 @@ def _write(part: Partition, stored: bytes, state: State, catalog: Fetched, chang
 
 def _outcome(changes: list[Change], catalog: Fetched) -> dict[str, Item | None]:
     """A change made for another catalog, say of other dimensions, is passed over."""
-    items: dict[str, Item | None] = {}
 
     def current(item_id: str) -> Item | None:
         row = catalog.find(item_id)
-        return items.get(item_id, None if row == ABSENT else catalog.item(row))
+        return None if row == ABSENT else catalog.item(row)
 
-    for change in changes:
-        try:
-            items |= outcome([change], current, catalog.tones, catalog.dimensions)
-        except InputError as error:
-            log.error("live_change_passed_over", cause=str(error))
-    return items
+    def pass_over(_: Change, error: InputError) -> None:
+        log.error("live_change_passed_over", cause=str(error))
+
+    return outcome(changes, current, catalog.tones, catalog.dimensions, catalog.file_tones, pass_over)

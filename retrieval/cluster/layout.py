@@ -17,7 +17,7 @@ from retrieval.data_folder import Release
 from retrieval.errors import Unavailable
 from retrieval.tones import Tones
 
-STATE = b"state"  # the field of a partition's hash that is no item
+STATE = b"state"  # a field of a partition's hash, beside the items
 SHARD_PARTITIONS = 2  # so that the cluster can double before the catalog must be built again
 PARTITION_ITEMS = 2_000_000
 GRAPH = "Q8", "EF", 200, "M", 16  # 8-bit vectors only shortlist: order comes from the full ones
@@ -26,6 +26,12 @@ GRAPH = "Q8", "EF", 200, "M", 16  # 8-bit vectors only shortlist: order comes fr
 class State(msgspec.Struct):
     applied: int = 0  # the sequence number of the last live change that the partition has seen
     kinds: Kinds = {}
+    has_file_tones: bool = False  # release 0.1.0 overwrote them
+
+
+def file_tone_field(element: bytes) -> bytes:
+    """Where a partition's hash has the file's tone for an item, once live changes have hidden it."""
+    return b"tone:" + element
 
 
 def require_state(stored: bytes | None) -> bytes:

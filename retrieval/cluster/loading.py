@@ -5,17 +5,19 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import batched
 
 import msgspec
 from msgspec.structs import replace
 from tqdm import tqdm
 from xxhash import xxh3_128
 
-from retrieval.catalog import Item
+from retrieval.attributes import beyond
+from retrieval.catalog import Catalog, items_of
 from retrieval.cluster.expressions import searchable
-from retrieval.cluster.layout import STATE, Layout, Partition, State, choose_tags
-from retrieval.cluster.nodes import Call
-from retrieval.cluster.records import Kinds, element_of, pack
+from retrieval.cluster.layout import STATE, Layout, Partition, State, choose_tags, file_tone_field
+from retrieval.cluster.nodes import Call, Nodes
+from retrieval.cluster.records import Kinds, declare_kinds, element_of, known_in, pack
 from retrieval.cluster.registry import JOB_TIMEOUT, Draft, Registry
 from retrieval.errors import InputError
 from retrieval.geometry import Geometry
@@ -87,7 +89,7 @@ def _load(registry: Registry, earlier: Draft, batches: Iterable[ItemBatch], rows
                 resumed = place
                 progress.update(len(chunk.ids))
                 continue
-            if earlier.prefer_file is not None:  # it was complete, and live changes lie on top
+            if earlier.build is not None:  # it was complete, and live changes lie on top
                 raise _OtherItems
             if storing:
                 storing.result()
@@ -99,12 +101,27 @@ def _load(registry: Registry, earlier: Draft, batches: Iterable[ItemBatch], rows
         raise _OtherItems
     if geometry is None:
         raise InputError("there are no items to build a catalog from")
-    if earlier.prefer_file is None:
-        state = msgspec.json.encode(State(0, kinds))
+    if earlier.build is None:
+        state = msgspec.json.encode(State(0, kinds, has_file_tones=True))
         calls = [(part.slot, ("HSET", part.items, STATE, state)) for part in parts]
         registry.nodes.write(calls, JOB_TIMEOUT, repeatable=True)
     registry.update(draft=(draft := replace(draft, stored=number)))
     return Loaded(draft, geometry, kinds, resumed)
+
+
+def restore_state(nodes: Nodes, loaded: Loaded, catalog: Catalog, applied: int) -> None:
+    """For items that were loaded from a catalog with live changes: what it knows beyond its items."""
+    parts, calls = loaded.draft.layout.partitions(), list[Call]()
+    for item_id, tone in (catalog.file_tones or {}).items():
+        part = parts[(key := key_of(item_id)) % len(parts)]
+        calls.append(
+            (part.slot, ("HSET", part.items, file_tone_field(element_of(key)), msgspec.json.encode(tone)))
+        )
+    declare_kinds(loaded.kinds, beyond(catalog.known_attributes(), known_in(loaded.kinds)).items())
+    state = msgspec.json.encode(State(applied, loaded.kinds, catalog.file_tones is not None))
+    calls += [(part.slot, ("HSET", part.items, STATE, state)) for part in parts]
+    for some in batched(calls, CHUNK_ITEMS, strict=False):
+        nodes.write(list(some), JOB_TIMEOUT, repeatable=True)
 
 
 def _chunks(batches: Iterable[ItemBatch]) -> Iterator[ItemBatch]:
@@ -117,10 +134,7 @@ def _chunks(batches: Iterable[ItemBatch]) -> Iterator[ItemBatch]:
 def _calls(parts: list[Partition], chunk: ItemBatch, start: int, kinds: Kinds) -> list[Call]:
     calls: list[Call] = []
     records: list[list[bytes]] = [[] for _ in parts]
-    items = map(
-        Item, chunk.ids, chunk.vectors, chunk.groups.tolist(), chunk.labels, chunk.attributes, strict=True
-    )
-    for place, item in enumerate(items, start):
+    for place, item in enumerate(items_of(chunk), start):
         key = key_of(item.id)
         at, element = key % len(parts), element_of(key)
         described = searchable(item.attributes, kinds, first=place == 0)

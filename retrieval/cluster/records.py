@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from retrieval.attributes import Attribute, attribute_name
+from retrieval.attributes import Attribute, KnownAttributes, attribute_name
 from retrieval.catalog import Catalog, Item
 from retrieval.columns import Column, Ragged
 from retrieval.items import Attributes
@@ -20,6 +20,15 @@ Kinds = dict[str, int]  # for each attribute, which of these it holds
 NUMBERS, LISTS, GAPS = 1, 2, 4  # a gap is an item with no value
 # A record is this, the vector, the id and the document. Records sort as bytes into input order.
 _HEAD = struct.Struct(">qqHB")  # place in the input, key, length of the id, group
+
+
+def known_in(kinds: Kinds) -> KnownAttributes:
+    return {name: bool(kind & NUMBERS) for name, kind in kinds.items()}
+
+
+def declare_kinds(kinds: Kinds, attributes: Iterable[tuple[str, bool]]) -> None:
+    for name, numeric in attributes:
+        kinds[name] = kinds.get(name, GAPS) | (NUMBERS if numeric else 0)
 
 
 def element_of(key: int) -> bytes:
@@ -63,7 +72,9 @@ class _Attributes(Mapping[str, Attribute]):
 
     def __getitem__(self, name: str) -> Attribute:
         if name not in self._encoded:
-            kind, attribute = self._kinds[name], Attribute()
+            if name not in self._kinds:
+                raise KeyError(name)
+            attribute = Attribute()
             values: list[Any] = [None] * len(self._described)
             for spelling in set().union(*self._described):
                 if attribute_name(spelling) == name:
@@ -71,8 +82,6 @@ class _Attributes(Mapping[str, Attribute]):
                         item.get(spelling, value) for item, value in zip(self._described, values, strict=True)
                     ]
             attribute.write(0, values, len(values))
-            if kind & LISTS:  # so that a cap on it is refused whichever items were fetched
-                attribute.members.pool.append(np.zeros(1, np.int64))
             self._encoded[name] = attribute
         return self._encoded[name]
 

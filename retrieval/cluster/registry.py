@@ -14,7 +14,7 @@ from retrieval.cluster.nodes import Nodes
 from retrieval.cluster.topology import slot_of
 from retrieval.errors import InputError, Unavailable
 
-FORMAT = 1
+FORMAT = 2
 KEPT_BUILDS = 2  # the published one, and one to roll back to: each is a whole copy in memory
 LEASE_SECONDS = 5
 SWITCH_SECONDS = 2  # how long workers are given to leave a catalog before it is deleted
@@ -36,7 +36,7 @@ class Draft(msgspec.Struct, frozen=True):
     stored: int = 0  # chunks
     sent: int = 0
     digest: str = ""  # of the items in the chunks sent
-    prefer_file: bool | None = None  # the rule by which live changes were put on top, once they have been
+    build: str | None = None  # by whose replacements live changes were put on top, once they have been
 
 
 class Published(msgspec.Struct, frozen=True):
@@ -46,6 +46,15 @@ class Published(msgspec.Struct, frozen=True):
     retired: tuple[Layout, ...] = ()
 
 
+def _decoded(stored: bytes) -> Published:
+    fields = msgspec.json.decode(stored or b"{}")
+    if (version := fields.get("format", FORMAT)) > FORMAT:
+        raise InputError(f"the catalog in Redis has format {version}; upgrade evenrank to read it")
+    if (draft := fields.get("draft")) and draft.get("prefer_file") is not None:
+        draft["build"] = ""  # release 0.1.0 put live changes on top of it
+    return msgspec.convert(fields | {"format": FORMAT}, Published)
+
+
 class Registry:
     def __init__(self, nodes: Nodes) -> None:
         self.nodes = nodes
@@ -53,10 +62,7 @@ class Registry:
 
     def read(self) -> Published:
         self._seen = self.nodes.read([(_SLOT, ("GET", _KEY))])[0] or b""
-        stored = self._seen or b"{}"
-        if (version := msgspec.json.decode(stored).get("format", FORMAT)) > FORMAT:
-            raise InputError(f"the catalog in Redis has format {version}; upgrade evenrank to read it")
-        return msgspec.json.decode(stored, type=Published)
+        return _decoded(self._seen)
 
     def current(self) -> Manifest:
         if catalogs := self.read().catalogs:
@@ -67,7 +73,7 @@ class Registry:
 
     def update(self, **fields: object) -> Published:
         """One step, which is refused if anyone else has written since this registry last read or wrote."""
-        published = replace(msgspec.json.decode(self._seen or b"{}", type=Published), **fields)
+        published = replace(_decoded(self._seen), **fields)
         if not self._swap(_KEY, self._seen, encoded := msgspec.json.encode(published)):
             raise InputError(
                 "another build or rollback has changed the catalog meanwhile; run this one again"

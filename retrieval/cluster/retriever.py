@@ -11,10 +11,10 @@ from retrieval.catalog import Catalog, Item
 from retrieval.changes import Change
 from retrieval.cluster.editing import apply_to
 from retrieval.cluster.fanout import Fanout
-from retrieval.cluster.layout import STATE, Manifest, state_of
+from retrieval.cluster.layout import Manifest, state_of
 from retrieval.cluster.nodes import Nodes
 from retrieval.cluster.rare_filters import RareFilters
-from retrieval.cluster.records import NUMBERS, Fetched, Kinds, element_of, place_of
+from retrieval.cluster.records import NUMBERS, Fetched, Kinds, element_of
 from retrieval.cluster.source import VectorSetSource
 from retrieval.errors import NotNumeric
 from retrieval.keys import Keys, Rows, key_of
@@ -66,11 +66,8 @@ class ClusterRetriever:
         return self.fanout().require([element_of(key_of(item_id)) for item_id in item_ids])
 
     def item(self, item_id: str) -> Item | None:
-        return self.items([item_id]).get(item_id)
-
-    def items(self, item_ids: list[str]) -> dict[str, Item]:
-        catalog = self._catalog(self._records(item_ids))
-        return {item.id: item for item in map(catalog.item, range(catalog.rows))}
+        catalog = self._catalog(self._records([item_id]))
+        return catalog.item(0) if catalog.rows else None
 
     def unknown(self, item_ids: list[str]) -> list[str]:
         records = self._records(item_ids)
@@ -91,15 +88,6 @@ class ClusterRetriever:
                 fanout.fetch(names)
                 catalog, start = self._catalog(fanout.records.values()), b"(" + names[-1]
                 yield catalog, np.arange(catalog.rows)
-
-    def sample(self, count: int, rows: int) -> Keys:
-        """The keys of about so many of the `rows` items that were loaded, or of all if there are no more."""
-        each = -(-count // len(self._parts))
-        calls = [(part.slot, ("HRANDFIELD", part.items, each, "WITHVALUES")) for part in self._parts]
-        replies = self._nodes.read(calls, self._timeout)
-        pairs = (pair for reply in replies for pair in zip(reply[::2], reply[1::2], strict=True))
-        keys = [int(field, 16) for field, record in pairs if field != STATE and place_of(record) < rows]
-        return np.array(keys, np.int64)
 
     @property
     def attribute_names(self) -> Collection[str]:

@@ -31,6 +31,7 @@ class CatalogFile:
         self.tones = self._tone_reader.tones
         named = [name for name in (options.id_column, options.embedding_column, options.tone_column) if name]
         self._table = Table(path, [*KNOWN_HEADERS, *named])
+        self.modified = path.stat().st_mtime
         if self._table.rows == 0:
             raise self._no_items()
         self._chosen = chosen = choose_columns(self._table.headers, options)

@@ -24,7 +24,9 @@ async def fold_in_background(folder: DataFolder, snapshot: str, settings: Settin
     process = await asyncio.create_subprocess_exec(*command, stdin=pipe, stderr=pipe)
     assert process.stdin and process.stderr
     try:
-        process.stdin.write(settings.model_dump_json(include={"redis_url"}).encode() + b"\n")
+        process.stdin.write(
+            settings.model_dump_json(include={"redis_url", "redis_accept_loss"}).encode() + b"\n"
+        )
         messages = await process.stderr.read()
     finally:
         process.stdin.close()

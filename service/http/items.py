@@ -1,18 +1,22 @@
 """Reading and changing items."""
 
 import math
+from collections.abc import Sequence
 from typing import Annotated, Any, TypedDict
 
+import msgspec
 from fastapi import APIRouter
 from pydantic import BaseModel, ConfigDict, Field
 
 from retrieval import changes
-from retrieval.attributes import attribute_name, encode
+from retrieval.attributes import attribute_name, attributes_in, encode
 from retrieval.catalog import Item
 from retrieval.changes import Change
 from retrieval.errors import InputError, Unavailable, UnknownItem
-from retrieval.items import MAX_ATTRIBUTES
+from retrieval.items import MAX_ATTRIBUTES, Attributes
+from retrieval.search import Retriever
 from service.engine import checked_vectors
+from service.http.errors import Refusal
 from service.http.routing import CurrentWorker
 from service.http.worker import Worker
 from service.queries import STRICT, Embedding, Id, Label, Name, Values
@@ -20,6 +24,8 @@ from service.stores.journals import write_changes
 
 router = APIRouter(tags=["Items"])
 MAX_BATCH = 10_000
+MAX_CHANGES = 250_000
+MAX_ATTRIBUTE_BYTES = 1_000_000  # of one item: with the catalog in Redis, every list near it fetches them
 
 
 class ItemPatch(BaseModel):
@@ -27,7 +33,9 @@ class ItemPatch(BaseModel):
 
     id: Id
     embedding: Embedding | None = None
-    skin_tone: Label | None = Field(None, description="Null: not yet labelled.")
+    skin_tone: Label | None = Field(
+        None, description="Null: no label. In a PATCH, the file's tone then shows again."
+    )
     attributes: Annotated[dict[Name, Values | None], Field(max_length=MAX_ATTRIBUTES)] | None = None
 
 
@@ -81,34 +89,18 @@ async def get_item(id: str, worker: CurrentWorker) -> ItemAnswer:
 @router.put("/items")
 async def put_items(body: NewItems, worker: CurrentWorker) -> Changed:
     """Add or replace items, all or none."""
-    vectors = _checked(body.items, worker)
-    made = [
-        changes.put(
-            item.id,
-            vectors[item.id],
-            item.skin_tone or None,
-            {name: value for name, value in (item.attributes or {}).items() if value is not None},
-        )
-        for item in body.items
-    ]
-    await _commit(made, worker)
+    await _commit(put_changes(body.items, worker.engine.retriever), worker)
     return {"changed": len(body.items)}
 
 
 @router.patch("/items")
 async def patch_items(body: ItemPatches, worker: CurrentWorker) -> Changed:
     """Change only the fields that are sent, all or none. A null attribute is removed."""
-    vectors = _checked(body.items, worker)
+    # Each field is stored with its item's id, so a long id counts more than once.
+    if sum((2 + len(item.attributes or ())) * (1 + len(item.id) // 128) for item in body.items) > MAX_CHANGES:
+        raise Refusal(413, f"the batch changes over {MAX_CHANGES:,} fields; send fewer at a time")
+    made = patch_changes(body.items, worker.engine.retriever)
     await _require([item.id for item in body.items], worker)
-    made = []
-    for item in body.items:
-        if item.id in vectors:
-            made.append(Change(item.id, changes.VECTOR, changes.pack_vector(vectors[item.id])))
-        if "skin_tone" in item.model_fields_set:
-            made.append(Change(item.id, changes.TONE, item.skin_tone or None))
-        made += (
-            changes.set_attribute(item.id, name, value) for name, value in (item.attributes or {}).items()
-        )
     await _commit(made, worker)
     return {"changed": len(body.items)}
 
@@ -121,27 +113,55 @@ async def delete_item(id: str, worker: CurrentWorker) -> Changed:
     return {"changed": 1}
 
 
-def _checked(items: list[NewItem] | list[ItemPatch], worker: Worker) -> dict[str, Any]:
+def put_changes(items: list[NewItem], retriever: Retriever) -> list[Change]:
+    vectors, made = _checked(items, retriever), _new_attributes(items, retriever)
+    for item in items:
+        attributes = {name: value for name, value in (item.attributes or {}).items() if value is not None}
+        made.append(changes.put(item.id, vectors[item.id], item.skin_tone or None, attributes))
+    return made
+
+
+def patch_changes(items: list[ItemPatch], retriever: Retriever) -> list[Change]:
+    vectors, made = _checked(items, retriever), _new_attributes(items, retriever)
+    for item in items:
+        if item.id in vectors:
+            made.append(Change(item.id, changes.VECTOR, changes.pack_vector(vectors[item.id])))
+        if "skin_tone" in item.model_fields_set:
+            made.append(Change(item.id, changes.TONE, item.skin_tone or changes.CLEARED))
+        made += (
+            changes.set_attribute(item.id, name, value) for name, value in (item.attributes or {}).items()
+        )
+    return made
+
+
+def _new_attributes(items: Sequence[ItemPatch], retriever: Retriever) -> list[Change]:
+    """The store keeps only an item's latest values, so an attribute needs a change of its own to stay known."""
+    unknown = {}
+    for name, numeric in attributes_in(item.attributes or {} for item in items).items():
+        try:
+            retriever.check_attribute(name, numeric)
+        except InputError:
+            unknown[name] = numeric
+    known = retriever.attribute_names
+    if (count := len(unknown.keys() | known)) > max(MAX_ATTRIBUTES, len(known)):
+        raise InputError(
+            f"a catalog can have {MAX_ATTRIBUTES} attributes, and this batch would give it {count}"
+        )
+    return changes.declare(unknown)
+
+
+def _checked(items: Sequence[ItemPatch], retriever: Retriever) -> dict[str, Any]:
     """Refuses a bad batch, and returns the unit vector of each item that has an embedding."""
-    retriever, seen, names = worker.engine.retriever, set(), set(worker.engine.retriever.attribute_names)
-    capped = {
-        attribute_name(name) for arm in worker.engine.policies.all for name in arm.defaults.get("max_per", ())
-    }
+    seen = set()
     for item in items:
         if item.id in seen:
             raise InputError(f"the id {item.id!r} appears twice in this batch")
         seen.add(item.id)
         try:
             retriever.tones.group_of(item.skin_tone)
-            for name, value in (item.attributes or {}).items():
-                _check_attribute(attribute_name(name), value, capped)
+            _check_attributes(item.attributes or {})
         except InputError as error:
             raise InputError(f"item {item.id!r}: {error}") from None
-        names.update(map(attribute_name, item.attributes or ()))
-    if len(names) > max(MAX_ATTRIBUTES, len(retriever.attribute_names)):
-        raise InputError(
-            f"a catalog can have {MAX_ATTRIBUTES} attributes, and this batch would give it {len(names)}"
-        )
     given = {item.id: item.embedding for item in items if item.embedding}
     if not given:
         return {}
@@ -149,14 +169,28 @@ def _checked(items: list[NewItem] | list[ItemPatch], worker: Worker) -> dict[str
     return dict(zip(given, vectors, strict=True))
 
 
-def _check_attribute(name: str, value: Any, capped: set[str]) -> None:
-    if name in ("skin_tone", "embedding"):
-        raise InputError(f"{name} goes beside `attributes`, not inside it")
-    if isinstance(value, list):
-        if name in capped:
-            raise InputError(f"the settings cap {name!r} with max_per, so it needs one value and not a list")
-    elif name == "created_at" and value is not None and math.isnan(encode(value)[1]):
-        raise InputError(f"created_at needs an ISO date such as 2027-01-04, not {value!r}")
+def _check_attributes(attributes: Attributes) -> None:
+    try:
+        size = len(msgspec.json.encode(attributes))
+    except UnicodeEncodeError:
+        raise InputError("an attribute holds half of a surrogate pair, which is no character") from None
+    if size > MAX_ATTRIBUTE_BYTES:
+        raise InputError(f"its attributes take {size:,} bytes, and the limit is {MAX_ATTRIBUTE_BYTES:,}")
+    spellings: dict[str, str] = {}
+    for spelling, value in attributes.items():
+        name = attribute_name(spelling)
+        if spellings.setdefault(name, spelling) != spelling:
+            raise InputError(
+                f"{spellings[name]!r} and {spelling!r} name the same attribute; send one of them"
+            )
+        if name in ("skin_tone", "embedding"):
+            raise InputError(f"{name} goes beside `attributes`, not inside it")
+        if (
+            name == "created_at"
+            and value is not None
+            and (type(value) is list or math.isnan(encode(value)[1]))
+        ):
+            raise InputError(f"created_at needs an ISO date such as 2027-01-04, not {value!r:.80}")
 
 
 async def _require(item_ids: list[str], worker: Worker) -> None:

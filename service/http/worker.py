@@ -13,6 +13,7 @@ import structlog
 from retrieval.data_folder import DataFolder, Release
 from retrieval.errors import InputError, Unavailable
 from retrieval.search import Retriever
+from service.build_history import BuildHistory
 from service.engine import Engine
 from service.http.background import Job, repeating
 from service.http.folding import fold_in_background
@@ -54,6 +55,9 @@ class Worker:
         self.control = journals.read_control(self.store)
         self._catching_up = asyncio.Lock()
         self._refused: tuple[Release | None, float] = None, 0.0
+        self._history = BuildHistory(self.store)
+        self._build = self._history.in_force(self.release)  # whose replacements the catalog was opened with
+        self._outdated = False
         self._adopt(self._open(self.release), journals.read_model(self.store, self.control.model))
         self._warm_up()
 
@@ -130,19 +134,28 @@ class Worker:
                 await self.access.read(retriever.refresh)
         await self.catch_up()
         await self.follow_control()
+        await self._follow_builds()
         async for entries in self._news(journals.COUNTS, self.counts.position, COUNTS_AT_ONCE):
             self.counts.take_in(entries)
+
+    async def _follow_builds(self) -> None:
+        """Another replica's build or rollback changes which live changes hold on this one's snapshot too."""
+        release, opened_with = self.release, self._build
+        build = await self.access.glance(self._history.in_force, release)
+        if (release, opened_with) == (self.release, self._build):
+            self._outdated = build != opened_with and not self.engine.retriever.remote
 
     async def _follow_catalog(self) -> None:
         release = await self.using_catalog(self._catalogs.current)
         refused, retry_at = self._refused
         if (
-            release == self.release
+            (release == self.release and not self._outdated)
             or self.access.down
             or (release == refused and time.monotonic() < retry_at)
         ):
             return
         try:
+            build = await asyncio.to_thread(self._history.in_force, release)
             engine = await asyncio.to_thread(self._open, release)
         except InputError as error:
             self._refused = release, time.monotonic() + 60
@@ -150,7 +163,7 @@ class Worker:
             return
         async with self._catching_up:
             await self._apply_changes(engine.retriever)  # those acknowledged while it loaded
-            self.release = release
+            self.release, self._build, self._outdated = release, build, False
             self._adopt(engine, self.engine.model)
         log.info("snapshot_loaded", snapshot=release.snapshot, items=engine.retriever.size)
 

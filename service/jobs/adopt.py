@@ -3,6 +3,8 @@
 from contextlib import closing
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from retrieval.cluster.registry import JOB_TIMEOUT
 from retrieval.data_folder import DataFolder
 from retrieval.errors import InputError
@@ -22,6 +24,7 @@ def adopt_store(data: Path, settings: Settings) -> bool:
         if not path.exists():
             ownership.remove_sqlite(data)  # the lost file's write-ahead log
         with closing(SqliteStore(path, JOB_TIMEOUT)) as sqlite:
+            _forget_old_store(data)
             ownership.record_owner(data, Owner("sqlite", sqlite.identity))
             return sqlite.is_empty()
     with closing(connect_redis(settings.redis_url, JOB_TIMEOUT, settings.redis_accept_loss)) as redis:
@@ -35,6 +38,15 @@ def adopt_store(data: Path, settings: Settings) -> bool:
             ) from None
         redis.establish(accept_gaps=True)
         if data.is_dir():
+            _forget_old_store(data)
             ownership.record_owner(data, Owner("redis", redis.identity))
             ownership.remove_sqlite(data)
         return redis.is_empty()
+
+
+def _forget_old_store(data: Path) -> None:
+    """A release names positions in its store's journal. In another store, they would skip changes."""
+    folder = DataFolder(data)
+    with folder.lock():
+        if releases := folder.releases():
+            folder.publish([replace(one, replaced=0, folded_under="another store") for one in releases])

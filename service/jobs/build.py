@@ -1,27 +1,24 @@
 """Builds a catalog from the user's file, and publishes it whole or not at all."""
 
-from contextlib import closing
+from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 
-import numpy as np
 from filelock import Timeout
-from msgspec.structs import replace
 
-from retrieval.changes import WHOLE, Change
 from retrieval.cluster.registry import JOB_TIMEOUT
 from retrieval.data_folder import DataFolder, Release
-from retrieval.errors import InputError
-from retrieval.keys import keys_of
+from retrieval.errors import InputError, Unavailable
 from retrieval.local import LocalRetriever
 from retrieval.reading import CatalogFile
-from retrieval.snapshot import index_snapshot, load_snapshot, stored_keys, write_snapshot
+from retrieval.snapshot import index_snapshot, load_snapshot, write_snapshot
+from service.build_history import BuildHistory
+from service.jobs.build_checks import refuse_if_unfit
 from service.jobs.load import load_catalog, roll_back_catalog
-from service.jobs.settling import Built, refuse_if_cut_short, refuse_if_unfit, settle
+from service.jobs.reconcile import BuildOptions, Built, PublishedItems, Reconciler
 from service.live_changes import apply_changes
 from service.settings import Settings
-from service.stores.base import open_store
-from service.stores.journals import pending_changes
-from service.stores.redis import open_redis
+from service.stores.base import Store, open_redis_store, open_sqlite_store
 
 
 def build(
@@ -31,58 +28,77 @@ def build(
     force: bool = False,
     prefer_file: bool = False,
     partitions: int | None = None,
+    as_of: float | None = None,
 ) -> Built:
+    """`as_of` is when the file was exported, in Unix time; by default, when it was last modified."""
+    options = BuildOptions(source.modified if as_of is None else as_of, force, prefer_file)
     if settings.retrieval == "redis":
-        with closing(open_redis(settings.redis_url, JOB_TIMEOUT)) as store:
-            return load_catalog(source, store, settings, force, prefer_file, partitions)
+        if data:
+            with suppress(OSError):  # the folder only records its store here, and a replica can do without
+                data.mkdir(parents=True, exist_ok=True)
+        with closing(open_redis_store(data, settings, JOB_TIMEOUT)) as shared:
+            return load_catalog(source, shared, settings, options, partitions)
     if partitions:
         raise InputError("--partitions has no effect on a snapshot; drop it, or set EVENRANK_RETRIEVAL=redis")
-    return _build_snapshot(source, data, settings, force, prefer_file)
-
-
-def _build_snapshot(
-    source: CatalogFile, data: Path, settings: Settings, force: bool, prefer_file: bool
-) -> Built:
-    folder = DataFolder(data)
     data.mkdir(parents=True, exist_ok=True)
+    folder = DataFolder(data)
     try:
         lock = folder.lock("build").acquire(blocking=False)
     except Timeout:
         raise InputError(f"another build is running in {data}; wait for it to end") from None
-    with lock, folder.draft("build") as draft:
-        last = next(reversed(folder.releases()), Release("", 0))
-        # Read first, so that --prefer-file never undoes a change made while the build runs.
-        with closing(open_store(data, settings)) as store:
-            changes = list(pending_changes(store, replace(last, folded=0)))
-        geometry = write_snapshot(draft, source.tones, source.batches(), source.rows)
-        if not force:
-            refuse_if_cut_short(_share_lost(folder.folder_of(last), draft, changes))
+    with lock, closing(_open_store(data, settings)) as store:
+        return _build_snapshot(source, folder, store, settings, options)
+
+
+def _open_store(data: Path, settings: Settings) -> Store:
+    """A job can wait for the store far longer than a request can."""
+    if settings.redis_url:
+        return open_redis_store(data, settings, JOB_TIMEOUT)
+    return open_sqlite_store(data, JOB_TIMEOUT)
+
+
+def _build_snapshot(
+    source: CatalogFile, folder: DataFolder, store: Store, settings: Settings, options: BuildOptions
+) -> Built:
+    def last() -> Release:
+        return next(reversed(folder.releases()), Release("", 0))
+
+    reconciler = Reconciler(source, store, options, partial(_published_items, folder))
+    with folder.draft("build") as draft:
+        geometry = write_snapshot(draft, source.tones, reconciler.batches(), source.rows)
+        reconciler.refuse_if_damaged(last())
         index_snapshot(draft)
         retriever = LocalRetriever(load_snapshot(draft))
-        attributes = list(retriever.attribute_names)  # the file's own
-        release = Release(draft.name, retriever.size, last.replaced)
-        settled = settle(changes, retriever, retriever.item, release, prefer_file)
-        apply_changes(retriever, settled.changes)
-        refuse_if_unfit(retriever, settings)
-        with folder.lock():
-            folder.publish([*folder.releases(), settled.release], draft)
-    return Built(settled.release, retriever.dimensions, geometry.counts.tolist(), attributes, settled.live)
+        attributes, items = list(retriever.attribute_names), retriever.size  # the file's own
+        with folder.lock():  # so that no rollback changes which file was the previous one
+            reconciled = reconciler.reconcile(last())
+            apply_changes(retriever, reconciled.changes)
+            refuse_if_unfit(retriever, settings, reconciled.lost_attributes)
+            release = Release(draft.name, items, build=reconciled.build, built=reconciled.time)
+            reconciler.save(reconciled)
+            folder.publish([*folder.releases(), release], draft)
+            with suppress(Unavailable):  # the build counts without this, and the next one makes up for it
+                reconciler.history.commit(release.build)
+    return Built(release, retriever.dimensions, geometry.counts.tolist(), attributes, reconciled.live)
 
 
-def _share_lost(snapshot: Path, draft: Path, changes: list[Change]) -> float:
+def _published_items(folder: DataFolder, release: Release) -> PublishedItems | None:
     try:
-        published = stored_keys(snapshot)
+        catalog = load_snapshot(folder.folder_of(release)).catalog
     except InputError:  # nothing is published yet, or what is needs replacing
-        return 0.0
-    # A fold publishes the items that were added live, but no file removes those.
-    added_or_deleted = keys_of(change.item_id for change in changes if change.field == WHOLE)
-    from_files = published[np.isin(published, added_or_deleted, invert=True)]
-    lost = np.isin(from_files, stored_keys(draft), invert=True)
-    return float(lost.mean()) if len(lost) else 0.0
+        return None
+    return PublishedItems(catalog.tones, catalog.batches(), catalog.known_attributes(), release.folded)
 
 
 def roll_back(data: Path, settings: Settings) -> Release:
-    if settings.retrieval == "faiss":
-        return DataFolder(data).roll_back()
-    with closing(open_redis(settings.redis_url, JOB_TIMEOUT)) as store:
-        return roll_back_catalog(store)
+    if settings.retrieval == "redis":
+        with closing(open_redis_store(data, settings, JOB_TIMEOUT)) as shared:
+            return roll_back_catalog(shared)
+    (folder := DataFolder(data)).current()  # a mistyped folder does not get an empty store
+    with closing(_open_store(data, settings)) as store, folder.lock():
+        *earlier, undone = folder.releases()
+        if not earlier:
+            raise InputError(f"{data} holds no earlier build to roll back to")
+        BuildHistory(store).undo(undone, earlier[-1])
+        folder.publish(earlier)
+    return earlier[-1]

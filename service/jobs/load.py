@@ -1,105 +1,115 @@
 """Builds the catalog in Redis: loads it beside the published one, then switches in one step."""
 
-from collections.abc import Callable, Iterable
-from typing import Protocol
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
 
 from msgspec.structs import replace
 
-from retrieval.catalog import Item
 from retrieval.cluster.layout import Manifest
-from retrieval.cluster.loading import load
+from retrieval.cluster.loading import Loaded, load, restore_state
+from retrieval.cluster.nodes import Nodes
 from retrieval.cluster.registry import JOB_TIMEOUT, Registry
 from retrieval.cluster.retriever import ClusterRetriever
-from retrieval.data_folder import Release
+from retrieval.data_folder import DataFolder, Release
 from retrieval.errors import InputError, Unavailable
-from retrieval.items import ItemBatch
-from retrieval.keys import ABSENT
-from retrieval.tones import Tones
-from service.jobs.settling import Built, refuse_if_cut_short, refuse_if_unfit, settle
+from retrieval.reading import CatalogFile
+from service.build_history import BuildHistory
+from service.jobs.build_checks import refuse_if_unfit
+from service.jobs.reconcile import BuildOptions, Built, PublishedItems, Reconciler
+from service.live_changes import known_attributes, open_retriever, unrecorded_file
 from service.settings import Settings
 from service.stores import journals
 from service.stores.redis_server import ServerStore
 
-SAMPLE = 10_000  # of the published items, to tell how many the file lacks
-
-
-class Source(Protocol):
-    tones: Tones
-    rows: int | None
-
-    @property
-    def batches(self) -> Callable[[], Iterable[ItemBatch]]: ...
-
 
 def load_catalog(
-    source: Source,
-    store: ServerStore,
-    settings: Settings,
-    force: bool,
-    prefer_file: bool,
-    partitions: int | None,
+    source: CatalogFile, store: ServerStore, settings: Settings, options: BuildOptions, partitions: int | None
 ) -> Built:
-    registry = Registry(store.nodes)
-    with registry.lock():
-        try:
-            return _load_and_publish(source, store, registry, settings, force, prefer_file, partitions)
-        except Unavailable as error:
-            raise Unavailable(f"{error}; run the same command again to go on from where it stopped") from None
+    with _locked_registry(store) as registry:
+        published = registry.read().catalogs
+        last = published[-1].release if published else Release("", 0)
+        reconciler = Reconciler(source, store, options, partial(_published_items, store.nodes, published))
+        load_file = partial(load, registry, source.tones, reconciler.batches, source.rows, partitions)
+        loaded = load_file()
+        reconciler.refuse_if_damaged(last)
+        reconciled = reconciler.reconcile(last)
+        if loaded.draft.build not in (None, reconciled.build):  # an earlier run put other changes on top
+            registry.drop_draft()
+            loaded = load_file()
+
+        manifest = _manifest(loaded, build=reconciled.build, built=reconciled.time)
+        retriever = _strict_retriever(store.nodes, manifest)
+        registry.update(draft=replace(loaded.draft, build=reconciled.build))
+        retriever.apply(reconciled.changes, through=reconciled.through)
+        refuse_if_unfit(retriever, settings, reconciled.lost_attributes)
+        reconciler.save(reconciled)
+        registry.publish(manifest)
+        with suppress(Unavailable):  # the build counts without this, and the next one makes up for it
+            reconciler.history.commit(reconciled.build)
+    counts, attributes = loaded.geometry.counts.tolist(), list(loaded.kinds)
+    return Built(manifest.release, manifest.dimensions, counts, attributes, reconciled.live, loaded.resumed)
 
 
-def _load_and_publish(
-    source: Source,
-    store: ServerStore,
-    registry: Registry,
-    settings: Settings,
-    force: bool,
-    prefer_file: bool,
-    partitions: int | None,
-) -> Built:
-    published = registry.read()
-    last = published.catalogs[-1] if published.catalogs else None
-    if published.draft and published.draft.prefer_file not in (None, prefer_file):
-        registry.drop_draft()  # it has live changes on top, by the other rule
-    loaded = load(registry, source.tones, source.batches, source.rows, partitions)
-    layout, geometry = loaded.draft.layout, loaded.geometry
-    release = Release(layout.name, int(geometry.counts.sum()), last.release.replaced if last else 0)
-    directions = geometry.tone_directions().tolist()
-    manifest = Manifest(layout, release, geometry.sums.shape[1], geometry.random_cosine(), directions)
-    retriever = ClusterRetriever(store.nodes, manifest, JOB_TIMEOUT, strict=True)
-    if last and not force:
-        refuse_if_cut_short(_share_lost(store, last, retriever))
-
-    changes = list(journals.pending_changes(store, release))
-    changed = list({change.item_id for change in changes})
-    in_file: dict[str, Item] = {}
-    for start in range(0, len(changed), SAMPLE):
-        in_file |= retriever.items(changed[start : start + SAMPLE])
-    settled = settle(changes, retriever, in_file.get, release, prefer_file)
-    release, live = settled.release, settled.live
-    registry.update(draft=replace(loaded.draft, prefer_file=prefer_file))
-    retriever.apply(settled.changes, through=release.replaced)
-    refuse_if_unfit(retriever, settings)
-    registry.publish(replace(manifest, release=release))
-    counts = geometry.counts.tolist()
-    return Built(release, manifest.dimensions, counts, list(loaded.kinds), live, loaded.resumed)
-
-
-def _share_lost(store: ServerStore, last: Manifest, new: ClusterRetriever) -> float:
-    states = store.nodes.read([part.get([]) for part in last.layout.partitions()])
-    if [None] in states:  # what is published is damaged, and needs replacing
-        return 0.0
-    keys = ClusterRetriever(store.nodes, last, JOB_TIMEOUT, strict=True).sample(SAMPLE, last.release.items)
-    return float((new.gather(keys)[1] == ABSENT).mean()) if len(keys) else 0.0
+def move_catalog(
+    folder: DataFolder, release: Release, store: ServerStore, settings: Settings, partitions: int | None
+) -> Release:
+    """Publishes a snapshot with its live changes, which the store holds by now. None of them is replaced."""
+    with _locked_registry(store) as registry:
+        history, local = BuildHistory(store), open_retriever(folder, release, store)
+        digest = unrecorded_file(folder, release, store)
+        build = history.save_first(digest) if digest else history.in_force(release)
+        catalog = local.catalog
+        loaded = load(registry, catalog.tones, catalog.batches, local.size, partitions)
+        registry.update(draft=replace(loaded.draft, build=release.snapshot))  # no build may resume from it
+        restore_state(store.nodes, loaded, catalog, local.applied)
+        manifest = _manifest(loaded, build=build, built=release.built, replaced=release.replaced)
+        refuse_if_unfit(_strict_retriever(store.nodes, manifest), settings)
+        registry.publish(manifest)
+        history.commit(build)
+    return manifest.release
 
 
 def roll_back_catalog(store: ServerStore) -> Release:
     registry = Registry(store.nodes)
     registry.current()
     with registry.lock():
-        *earlier, _ = registry.read().catalogs
+        *earlier, undone = registry.read().catalogs
         if not earlier:
             raise InputError("Redis holds no earlier build to roll back to")
-        retriever = ClusterRetriever(store.nodes, earlier[-1], JOB_TIMEOUT, strict=True)
+        BuildHistory(store).undo(undone.release, earlier[-1].release)
+        retriever = _strict_retriever(store.nodes, earlier[-1])
         retriever.apply(journals.changes_after(store, retriever.applied))
         registry.withdraw()
     return earlier[-1].release
+
+
+@contextmanager
+def _locked_registry(store: ServerStore) -> Iterator[Registry]:
+    registry = Registry(store.nodes)
+    with registry.lock():
+        try:
+            yield registry
+        except Unavailable as error:
+            raise Unavailable(f"{error}; run the same command again to go on from where it stopped") from None
+
+
+def _manifest(loaded: Loaded, build: str, built: float, replaced: int = 0) -> Manifest:
+    layout, geometry = loaded.draft.layout, loaded.geometry
+    release = Release(layout.name, int(geometry.counts.sum()), replaced, build=build, built=built)
+    directions = geometry.tone_directions().tolist()
+    return Manifest(layout, release, geometry.sums.shape[1], geometry.random_cosine(), directions)
+
+
+def _strict_retriever(nodes: Nodes, manifest: Manifest) -> ClusterRetriever:
+    return ClusterRetriever(nodes, manifest, JOB_TIMEOUT, strict=True)
+
+
+def _published_items(nodes: Nodes, published: tuple[Manifest, ...], _: Release) -> PublishedItems | None:
+    if not published or [None] in nodes.read([part.get([]) for part in published[-1].layout.partitions()]):
+        return None  # nothing is published yet, or what is needs replacing
+    retriever = _strict_retriever(nodes, published[-1])
+    batches = (batch for catalog, _ in retriever.scan() for batch in catalog.batches())
+    # Vector sets take every change in place.
+    return PublishedItems(retriever.tones, batches, known_attributes(retriever), math.inf)

@@ -4,19 +4,15 @@ The store is copied, the folder is given to the new store, the copy is noted as 
 store deleted. A run that is interrupted at any point can therefore be repeated.
 """
 
-from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 
 from retrieval.cluster.registry import JOB_TIMEOUT, Registry
-from retrieval.data_folder import DataFolder
+from retrieval.data_folder import DataFolder, Release
 from retrieval.errors import InputError
-from retrieval.items import ItemBatch
-from retrieval.snapshot import load_snapshot
-from retrieval.tones import Tones
-from service.jobs.load import load_catalog
-from service.jobs.settling import Built
+from service.build_history import BuildHistory
+from service.jobs.load import move_catalog
 from service.settings import Settings
 from service.stores import ownership
 from service.stores.base import open_redis_store, open_sqlite_store
@@ -30,14 +26,7 @@ from service.stores.sqlite import SqliteStore
 @dataclass
 class Moved:
     records: dict[str, int]  # empty if the store was there already
-    catalog: Built | None
-
-
-@dataclass
-class _Snapshot:
-    tones: Tones
-    rows: int | None
-    batches: Callable[[], Iterator[ItemBatch]]
+    catalog: Release | None
 
 
 def migrate(
@@ -60,6 +49,7 @@ def migrate(
             moved.records = _copy(data, settings, from_redis, target)
         open_redis_store(data, settings, JOB_TIMEOUT).close()  # which deletes a SQLite file that was moved
         target.establish()
+        BuildHistory(target).adopt(release)
         move = Move.into(target)
         if from_redis:
             with closing(connect_redis(from_redis, JOB_TIMEOUT, accept_loss=True)) as source:
@@ -67,11 +57,7 @@ def migrate(
                     source.destroy()
         wanted = not move.has_catalog if move.origin else not Registry(target.nodes).read().catalogs
         if settings.retrieval == "redis" and wanted:
-            catalog = load_snapshot(folder.folder_of(release)).catalog
-            snapshot = _Snapshot(catalog.tones, catalog.rows, catalog.batches)
-            moved.catalog = load_catalog(
-                snapshot, target, settings, force=True, prefer_file=False, partitions=partitions
-            )
+            moved.catalog = move_catalog(folder, release, target, settings, partitions)
             _note(target, "catalog", move.origin)
     return moved
 
@@ -90,14 +76,15 @@ def _copy(data: Path, settings: Settings, from_redis: str | None, target: Server
     move = Move.into(target)
     with ExitStack() as stack:
         source = stack.enter_context(closing(_open_source(data, from_redis, target, move)))
+        resuming = move.interrupted and move.origin == source.identity
+        same = source.identity == target.identity
+        if not (resuming or same) and (move.interrupted or not target.is_empty()):
+            raise InputError("this Redis already holds feedback or item changes; move into an empty one")
+        target.establish()  # until now, an unused target had no identity
         if source.identity == target.identity:
             raise InputError(
                 "--from-redis and EVENRANK_REDIS_URL lead to the same store; name a new, empty Redis"
             )
-        resuming = move.interrupted and move.origin == source.identity
-        if not resuming and (move.interrupted or not target.is_empty()):
-            raise InputError("this Redis already holds feedback or item changes; move into an empty one")
-        target.establish()
         _note(target, "begun", source.identity)
         target.suspend()
         target.clear(kept_topic=MOVE_TOPIC)  # the source may have changed since an interrupted run

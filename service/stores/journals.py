@@ -5,13 +5,14 @@ from dataclasses import dataclass
 
 import msgspec
 
-from retrieval.changes import TONE, WHOLE, Change
-from retrieval.data_folder import Release
+from retrieval.changes import Change
 from retrieval.errors import InputError
 from service.model import Model
 from service.stores.base import Entry, Store, read_all
+from service.stores.contract import CONTROL as CONTROL
+from service.stores.contract import COUNTS as COUNTS
+from service.stores.contract import ITEMS as ITEMS
 
-ITEMS, CONTROL, COUNTS = "items", "control", "counts"
 KEPT_MODELS = 3
 CHANGES_AT_ONCE = 250  # more would keep requests waiting, and leave a worker's memory in pieces
 _STOPPED = "stopped/"
@@ -30,17 +31,6 @@ def as_changes(entries: Iterable[Entry]) -> Iterator[Change]:
 
 def changes_after(store: Store, sequence: int) -> Iterator[Change]:
     return as_changes(read_all(store, ITEMS, sequence))
-
-
-def outlasts_files(change: Change) -> bool:
-    """Deletions and tone labels hold even against `build --prefer-file`."""
-    return change.field == TONE or (change.field == WHOLE and change.value is None)
-
-
-def pending_changes(store: Store, release: Release) -> Iterator[Change]:
-    """The changes that go on top of a release's snapshot."""
-    changes = changes_after(store, release.folded)
-    return (change for change in changes if change.sequence > release.replaced or outlasts_files(change))
 
 
 @dataclass(frozen=True)

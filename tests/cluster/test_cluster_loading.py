@@ -1,5 +1,6 @@
 """Building in Redis: resuming, switching, rolling back, and live changes across builds."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -33,7 +34,7 @@ def publish(cluster, tmp_path, monkeypatch):
         source = CatalogFile(tmp_path / "catalog.parquet")
         if batches:
             source.batches = lambda whole=source.batches: batches(whole())
-        return build(source, tmp_path, cluster.settings, **flags)
+        return build(source, tmp_path, cluster.settings, **{"as_of": time.time()} | flags)
 
     return publish
 
@@ -108,7 +109,7 @@ def test_a_killed_build_goes_on_and_a_service_follows_it(cluster, tmp_path):
             eventually(lambda: items() == 49 and undoing.done())
             undoing.result()
         assert service.http.get("/items/i1").status_code == 404
-    assert copies(cluster) == 1 and not absent.exists()
+    assert copies(cluster) == 1 and [path.name for path in absent.iterdir()] == ["store.json"]
 
 
 def test_live_changes_outlast_builds_and_rollbacks(cluster, publish):
@@ -120,7 +121,7 @@ def test_live_changes_outlast_builds_and_rollbacks(cluster, publish):
     def with_changes(frame):
         return {one: price for one, price in in_file(frame).items() if one != "i1"} | {"new": 1.0, "i2": 2.0}
 
-    assert sum(publish(second).live.values()) == 3
+    assert sum(publish(second, as_of=0).live.values()) == 3
     assert prices(cluster) == with_changes(second)
     publish(first, prefer_file=True)
     assert (prices(cluster), copies(cluster)) == (in_file(first.filter(pl.col("id") != "i1")), 2)

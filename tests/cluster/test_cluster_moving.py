@@ -92,7 +92,7 @@ def test_a_move_with_unfit_settings_goes_on_once_they_are_mended(cluster, data):
     open_store(data, Settings()).close()
     with pytest.raises(InputError, match="a setting cannot take effect"):
         migrate(data, unfit)
-    assert migrate(data, cluster.settings).catalog.release.items == 2000
+    assert migrate(data, cluster.settings).catalog.items == 2000
 
 
 def test_commands_work_on_a_moved_folder(cluster, data, tmp_path):

@@ -1,4 +1,5 @@
 import json
+import math
 import subprocess
 import threading
 
@@ -74,7 +75,7 @@ def test_the_file_does_not_win_over_a_change_made_during_its_build(data, built_s
             return super().batches()
 
     reprice("00001")
-    build(SlowFile(built_synthetic / "catalog.parquet"), data, Settings(), prefer_file=True)
+    build(SlowFile(built_synthetic / "catalog.parquet"), data, Settings(), prefer_file=True, as_of=math.inf)
     with opened(data, Settings()) as (engine, _):
         before, during = (engine.retriever.item(one).attributes["price"] for one in ("00001", "00002"))
     assert before > 0 and during == -1
@@ -152,5 +153,5 @@ def test_damage_to_any_file_is_refused_by_name(data):
 
 def test_a_newer_format_is_refused(data):
     manifest = next(data.glob("snapshots/*/manifest.json"))
-    manifest.write_text(manifest.read_text().replace('"format":1', '"format":2'))
+    manifest.write_text(manifest.read_text().replace('"format":1', '"format":99'))
     assert "upgrade evenrank" in run("evaluate", "--data", data, check=False).stderr

@@ -1,6 +1,7 @@
 """Feedback and catalog changes through real services, on both stores."""
 
 import shutil
+import time
 
 import numpy as np
 import polars as pl
@@ -129,7 +130,10 @@ def test_live_changes_outlast_folds_rebuilds_and_rollbacks(data, store_env, buil
             assert "added live, and stay: 250" in said and "deleted live and stay deleted: 1" in said
             assert state() == (404, -1, None, 200)
             said = run("build", file, "--data", data, "--prefer-file", env=store_env).stdout
-            assert "lose their live changes to the file: 1\n" in said and "so are gone: 250" in said
+            assert "replaced" not in said and state() == (404, -1, None, 200)  # the changes are newer
+            flags = "--prefer-file", "--as-of", time.time()
+            said = run("build", file, "--data", data, *flags, env=store_env).stdout
+            assert "replaced by the file: 1\n" in said and "so are gone: 250" in said
             assert state() == (404, catalog["price"][2], None, 404)
 
 
@@ -159,7 +163,8 @@ def test_a_change_that_cannot_take_effect_is_refused_or_undone(data, redis_serve
 
     with Service(data, env={"EVENRANK_DEFAULTS__MAX_PER": '{"brand": 9}'}) as service:
         near = service.ids("00001")[0]
-        assert patch(brand=["a", "b"]) == patch(skin_tone="darkest") == patch(created_at="yesterday") == 422
+        assert patch(brand=["a", "b"]) == 200
+        assert patch(skin_tone="darkest") == patch(created_at="yesterday") == 422
         assert patch(price="0.50") == 200 and service.ids("00001", filters={"price": {"lt": 1}}) == [near]
         assert patch(pattern=["a", "b"]) == patch(pattern="a") == 200
         assert len(service.ids("00001", max_per={"pattern": 20})) == 20
