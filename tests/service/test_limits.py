@@ -106,6 +106,14 @@ def test_a_mistake_late_in_a_large_batch_is_named(wide):
     assert problem["loc"] == ["body", "candidates", 4_321, "x" * 256]
 
 
+def test_a_patch_of_too_many_fields_is_refused(wide):
+    attributes = {f"a{number}": 1 for number in range(90)}
+    items = [{"id": f"{number:0512}", "attributes": attributes} for number in range(1_000)]
+    with capped(wide, 40 * MB, cpu_seconds=2):
+        answer = wide.http.patch("/items", json={"items": items})
+    assert answer.status_code == 413 and "250,000 fields" in answer.text
+
+
 def test_a_huge_head_is_refused(wide):
     for head in (b"GET /" + b"a" * 20 * MB, b"GET / HTTP/1.1\r\n" + b"a: b\r\n" * 3 * MB):
         with (
