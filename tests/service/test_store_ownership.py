@@ -67,6 +67,7 @@ def test_a_folder_with_sqlite_data_is_refused_on_redis_until_it_is_moved(data, o
 @pytest.mark.parametrize(
     "command",
     ["logs --out log.csv", "train", "evaluate", "export --out lists.csv", "rollback model",
+     "rollback catalog",
      "build catalog.parquet", "simulate --out log.csv"],
 )  # fmt: skip
 def test_every_command_refuses_a_moved_folder_without_its_url(data, built_synthetic, command, monkeypatch):
@@ -283,3 +284,15 @@ def test_saves_and_hides_of_the_first_release_get_their_times(kind, tmp_path, re
         store.add_events([event(4, "unhide", item="g", ts=50.0), event(5, "unhide", item="h", ts=50.0)])
         store.expire(25.0)
         assert state() == ("a", "h")
+
+
+def test_a_catalog_is_not_built_again_into_an_emptied_redis(built_synthetic, redis_server, tmp_path):
+    env = {"EVENRANK_REDIS_URL": redis_server.url, "EVENRANK_RETRIEVAL": "redis"}
+    data = "--data", str(tmp_path / "new")
+    build = "build", str(built_synthetic / "catalog.parquet"), *data
+    CliRunner().invoke(app, build, env=env, catch_exceptions=False)
+    redis_server.client.flushall()
+    for command in (build, ("rollback", "catalog", *data)):
+        with pytest.raises(InputError, match="emptied"):
+            CliRunner().invoke(app, command, env=env, catch_exceptions=False)
+    assert redis_server.client.dbsize() == 0
