@@ -104,10 +104,14 @@ def _fill_labelled_places(
         picks = plain.copy()
         places = _open_places(picks, plain, pool.groups, np.int64(0), tones)
         if reserved:
-            places = _reserve(picks, places, queues, reserved, pool.caps, parameters.first_screen)
+            places = _reserve(picks, places, queues, reserved, pool.caps)
         fill_places(picks, places, queues, promised, pool, parameters)
         if not len(pool.caps.limits):
             return picks
+        if reserved:  # now that the caps are met, those items can take the places that the DPP gives them
+            chosen = _only(picks, queues, len(pool.utility))
+            places = _open_places(picks, plain, pool.groups, np.int64(0), tones)
+            fill_places(picks, places, chosen, promised, pool, parameters)
         shut_out, lacking = promised, 0
         for pick in picks:
             if pick == OPEN:
@@ -124,18 +128,29 @@ def _fill_labelled_places(
 
 
 @njit(cache=True)
-def _reserve(
-    picks: Positions, places: Positions, queues: Positions, tones: int, caps: Caps, first_screen: int
-) -> Positions:
-    """Seat one item of each of those tones, as late as the promise allows, and return the places still open.
+def _only(picks: Positions, queues: Positions, candidates: int) -> Positions:
+    """The queues with none but those picks left in them."""
+    picked, kept = np.zeros(candidates, np.bool_), np.full(queues.shape, OPEN)
+    for pick in picks:
+        if pick != OPEN:
+            picked[pick] = True
+    for queue in range(len(queues)):
+        length = 0
+        for item in queues[queue]:
+            if item != OPEN and picked[item]:
+                kept[queue, length] = item
+                length += 1
+    return kept
+
+
+@njit(cache=True)
+def _reserve(picks: Positions, places: Positions, queues: Positions, tones: int, caps: Caps) -> Positions:
+    """Seat one item of each of those tones before others use up its caps, and return the places still open.
 
     `tones` has a bit for each. The one with the fewest items that fit goes first.
     """
-    room, supplied = room_left(picks, caps), 0
-    for queue in queues[:-1]:
-        supplied += queue[0] != OPEN
-    in_time = min(len(places), max(supplied, (places < first_screen).sum()))
-    for seat in range(in_time - 1, -1, -1):
+    room = room_left(picks, caps)
+    while len(places):
         scarcest, fewest, choice = OPEN, queues.shape[1], OPEN
         for tone in range(len(queues)):
             options, best = 0, OPEN
@@ -147,7 +162,7 @@ def _reserve(
                 scarcest, fewest, choice = tone, options, best
         if scarcest == OPEN:
             break
-        picks[places[seat]] = choice
+        picks[places[-1]], places = choice, places[:-1]
         take_room(choice, caps, room)
         tones &= ~(1 << scarcest)
-    return places[picks[places] == OPEN]
+    return places

@@ -135,7 +135,7 @@ def test_caps_hold_and_cost_no_length(seed, k, cap_count, content):
 def test_a_cap_is_saved_for_the_tone_that_needs_it():
     utility, groups = np.array([1.0, 0.9, 0.8, 0.3]), np.array([0, 0, 0, 3], np.int8)
     caps = caps_on([[[7], [8], [9], [7]]], [1])
-    assert Diversifier(4).select(utility, groups, np.ones(4, bool), 3, caps=caps).tolist() == [1, 2, 3]
+    assert Diversifier(4).select(utility, groups, np.ones(4, bool), 3, caps=caps).tolist() == [1, 3, 2]
 
 
 def test_the_place_saved_for_a_tone_is_on_the_first_screen():

@@ -196,7 +196,7 @@ class RetrievalContract:
                 {"filters": {"price": {"lt": 10}}, "max_per": {"size": 5}},
                 lambda item: item["price"] < 10,
             ),
-            ("i4", {"max_per": {"topic": 1}, "policy": "discovery"}, lambda item: True),
+            ("i4", {"max_per": {"brand": 1}, "policy": "discovery"}, lambda item: True),
             ("i5", {"exclude": hidden}, lambda item: item["id"] not in hidden),
             ([1.0] * 16, {}, lambda item: True),
         ):
