@@ -74,7 +74,7 @@ def _select(pool: Pool, placing: Floats, k: int, diversity: float, parameters: P
     picks = _fill_labelled_places(plain, queues[: tones + 1], promised, pool, parameters)
     if parameters.content or len(placing):
         places = _open_places(picks, plain, pool.groups, tones, tones + 1)
-        fill_places(picks, places, queues[tones + 1 :], np.int64(0), pool, parameters)
+        fill_places(picks, places, queues[tones + 1 :], promised, pool, parameters)
     # Several caps together can leave no item for a place; a full list comes first.
     return plain if len(picks) and picks.min() == OPEN else picks
 
@@ -102,7 +102,7 @@ def _fill_labelled_places(
     best, least_lacking = plain, np.inf
     while True:
         picks = plain.copy()
-        places = _open_places(picks, plain, pool.groups, np.int64(0), tones)
+        places = _open_places(picks, plain, pool.groups, 0, tones)
         if reserved:
             places = _reserve(picks, places, queues, reserved, pool.caps)
         fill_places(picks, places, queues, promised, pool, parameters)
@@ -110,7 +110,7 @@ def _fill_labelled_places(
             return picks
         if reserved:  # now that the caps are met, those items can take the places that the DPP gives them
             chosen = _only(picks, queues, len(pool.utility))
-            places = _open_places(picks, plain, pool.groups, np.int64(0), tones)
+            places = _open_places(picks, plain, pool.groups, 0, tones)
             fill_places(picks, places, chosen, promised, pool, parameters)
         shut_out, lacking = promised, 0
         for pick in picks:

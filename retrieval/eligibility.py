@@ -107,4 +107,4 @@ def _keep(
             enough = certain[group] > k or (horizon <= last_of_list and can_lift)
             short |= (not enough) << group
             short_of_pool |= (pool > 0 and horizon > last_of_pool) << group
-    return kept[:count], short, short_of_pool, in_group.sum() if len(caps.limits) else len(eligible)
+    return kept[:count], short, short_of_pool, int(in_group.sum()) if len(caps.limits) else len(eligible)

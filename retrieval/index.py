@@ -95,7 +95,7 @@ def _nearest_lists(scores: Vectors, sizes: Rows, budgets: NDArray[np.float64]) -
                 count += sizes[group, cell] > 0
                 held += sizes[group, cell]
             counts[query * groups + group] = count
-    padded = np.full((len(probes), max(1, counts.max())), ABSENT)
+    padded = np.full((len(probes), max(1, int(counts.max()))), ABSENT)
     for at, count in enumerate(counts):
         padded[at, :count] = probes[at, :count]
     return padded

@@ -20,7 +20,7 @@ def in_outage(acted: Flags) -> Flags:
     edges = np.concatenate(([-1], np.flatnonzero(acted), [len(acted)]))
     runs = np.diff(edges) - 1
     expected = runs * acted.sum() / np.maximum(len(acted) - runs, 1)
-    return np.repeat(expected > SILENT_FOR, runs + 1)[: len(acted)] & ~acted
+    return np.asarray(np.repeat(expected > SILENT_FOR, runs + 1)[: len(acted)] & ~acted)
 
 
 def require_events(action: str, acted: Flags, split: int, times: Floats) -> None:
