@@ -24,7 +24,7 @@ check: .venv/has-dev ## Check style, types and the direction of imports
 	$(BIN)/lint-imports
 
 bench: .venv/has-bench ## Run the benchmarks (ARGS=--help)
-	PATH="$(CURDIR)/.tools/bin:$$PATH" $(BIN)/python -m loadtest.bench $(ARGS)
+	PATH="$(CURDIR)/.tools/bin:$$PATH" $(BIN)/python -m evenrank.loadtest.bench $(ARGS)
 
 cluster: ## Start a Redis Cluster from local processes (ARGS=stop, status or destroy)
 	@deploy/cluster.sh $(or $(ARGS),start)

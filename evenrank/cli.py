@@ -14,7 +14,7 @@ from pathlib import Path
 import typer
 
 from evenrank import commands
-from retrieval.errors import InputError
+from evenrank.errors import InputError
 
 gc.set_threshold(50_000)  # imports and batches make many objects and few cycles; here, workers get it too
 
@@ -39,6 +39,9 @@ def _find_a_place_for_compiled_code() -> None:
 
 
 def main() -> None:
+    import structlog
+
+    structlog.configure(logger_factory=lambda *_: structlog.PrintLogger(sys.stderr))
     _find_a_place_for_compiled_code()
     if isinstance(sys.stdout, io.TextIOWrapper):  # a title must not fail a command whose output is ASCII
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -11,20 +11,20 @@ from typing import Any
 from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
-from experiments.outcomes import OUTCOMES
-from experiments.output import check_folder, write_files
-from experiments.preparation import prepare
-from experiments.reading.files import log_batches
-from experiments.reading.log import WORKERS, reduce_log
-from experiments.reading.summary import OPTIONAL, REQUIRED, TOP
-from experiments.reading.users import read_users
-from experiments.regression import quiet_fits
-from experiments.report.page import render
-from experiments.sections import checks, decision, effects, exposure, levels, segments, timeline
-from experiments.study import LeftOut, Result, Study
-from experiments.verdict import conclude
-from retrieval.errors import InputError
-from retrieval.writing import with_progress
+from evenrank.catalog.writing import with_progress
+from evenrank.errors import InputError
+from evenrank.experiments.outcomes import OUTCOMES
+from evenrank.experiments.output import check_folder, write_files
+from evenrank.experiments.preparation import prepare
+from evenrank.experiments.reading.files import log_batches
+from evenrank.experiments.reading.log import WORKERS, reduce_log
+from evenrank.experiments.reading.summary import OPTIONAL, REQUIRED, TOP
+from evenrank.experiments.reading.users import read_users
+from evenrank.experiments.regression import quiet_fits
+from evenrank.experiments.report.page import render
+from evenrank.experiments.sections import checks, decision, effects, exposure, levels, segments, timeline
+from evenrank.experiments.study import LeftOut, Result, Study
+from evenrank.experiments.verdict import conclude
 
 FORMAT_VERSION = 1
 DEFAULT_MARGIN = 0.01

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from experiments.regression import Model
-from ranking.metrics import entropy_bits
+from evenrank.experiments.regression import Model
+from evenrank.ranking.metrics import entropy_bits
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
 
-from retrieval.errors import InputError
-from retrieval.writing import replacing
+from evenrank.catalog.writing import replacing
+from evenrank.errors import InputError
 
 
 def check_folder(out: Path) -> None:

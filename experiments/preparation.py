@@ -5,15 +5,15 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from experiments.outcomes import by_user
-from experiments.reading.log import Log
-from experiments.reading.numbering import fingerprints
-from experiments.reading.summary import TOP
-from experiments.study import Study
-from experiments.traits import grouped
-from ranking.metrics import default_first_screen
-from retrieval.errors import InputError
-from retrieval.tones import FOUR_RANGES, plain_name
+from evenrank.catalog.tones import FOUR_RANGES, plain_name
+from evenrank.errors import InputError
+from evenrank.experiments.outcomes import by_user
+from evenrank.experiments.reading.log import Log
+from evenrank.experiments.reading.numbering import fingerprints
+from evenrank.experiments.reading.summary import TOP
+from evenrank.experiments.study import Study
+from evenrank.experiments.traits import grouped
+from evenrank.ranking.metrics import default_first_screen
 
 
 def prepare(

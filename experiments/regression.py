@@ -22,7 +22,7 @@ from statsmodels.genmod.generalized_linear_model import GLM
 from statsmodels.stats.multitest import multipletests
 from statsmodels.tools.sm_exceptions import ModelWarning
 
-from experiments.cells import CellSums
+from evenrank.experiments.cells import CellSums
 
 Model = Literal["poisson", "ols", "logit"]
 FAMILIES = {"poisson": families.Poisson, "ols": families.Gaussian, "logit": families.Binomial}

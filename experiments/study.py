@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from experiments.outcomes import NO_ORDER, NO_TONES, OUTCOMES
-from experiments.reading.log import Log
-from experiments.regression import Model, Sample, estimate
+from evenrank.experiments.outcomes import NO_ORDER, NO_TONES, OUTCOMES
+from evenrank.experiments.reading.log import Log
+from evenrank.experiments.regression import Model, Sample, estimate
 
 Result = dict[str, Any]
 

@@ -1,7 +1,7 @@
 """The report's conclusions, in plain sentences."""
 
-from experiments.outcomes import OUTCOMES
-from experiments.study import Result
+from evenrank.experiments.outcomes import OUTCOMES
+from evenrank.experiments.study import Result
 
 FEW_USERS = 100  # in an arm
 SIMULATED = "These results are simulated; they are not evidence about real shoppers."

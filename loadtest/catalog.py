@@ -12,12 +12,12 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from loadtest import wardrobe
-from loadtest.wardrobe import Indices
-from retrieval.errors import InputError
-from retrieval.items import MAX_DIMENSIONS, unit_vectors
-from retrieval.tones import FOUR_RANGES, NO_PERSON
-from retrieval.writing import with_progress, write_table
+from evenrank.catalog.items import MAX_DIMENSIONS, unit_vectors
+from evenrank.catalog.tones import FOUR_RANGES, NO_PERSON
+from evenrank.catalog.writing import with_progress, write_table
+from evenrank.errors import InputError
+from evenrank.loadtest import vocabulary
+from evenrank.loadtest.vocabulary import Indices
 
 TONE_MIX = np.array([0.45, 0.32, 0.15, 0.08])
 TONE_MIX_CONCENTRATION = 20  # of the Dirichlet distribution from which each topic draws its own mix
@@ -76,22 +76,22 @@ def _scatter(rng: np.random.Generator, count: int, dim: int, length: float) -> F
 
 def _draw_topics(rng: np.random.Generator, items: int, dim: int) -> Topics:
     # Topics grow in number and in size: 125 items each in a catalog of 2,000, and 1,000 in one of 100,000.
-    count = max(len(wardrobe.GARMENTS), round(0.45 * items**0.47))
-    families = max(len(wardrobe.GARMENTS), round((count * len(wardrobe.GARMENTS)) ** 0.5))
+    count = max(len(vocabulary.GARMENTS), round(0.45 * items**0.47))
+    families = max(len(vocabulary.GARMENTS), round((count * len(vocabulary.GARMENTS)) ** 0.5))
     family = np.arange(count) % families
-    category = family % len(wardrobe.GARMENTS)
+    category = family % len(vocabulary.GARMENTS)
     tone_dim = min(len(FOUR_RANGES), dim // 2)
     style_dim = min(STYLE_DIMENSIONS, dim - tone_dim)
     style = (
-        _scatter(rng, len(wardrobe.GARMENTS), style_dim, CATEGORY_LENGTH)[category]
+        _scatter(rng, len(vocabulary.GARMENTS), style_dim, CATEGORY_LENGTH)[category]
         + _scatter(rng, families, style_dim, FAMILY_LENGTH)[family]
         + _scatter(rng, count, style_dim, TOPIC_LENGTH)
     )
     basis, _ = np.linalg.qr(rng.standard_normal((dim, style_dim + tone_dim)))
     return Topics(
         category=category,
-        pattern=rng.permutation(families)[family] % len(wardrobe.PATTERNS),
-        color=rng.permutation(max(count, len(wardrobe.COLORS)))[:count] % len(wardrobe.COLORS),
+        pattern=rng.permutation(families)[family] % len(vocabulary.PATTERNS),
+        color=rng.permutation(max(count, len(vocabulary.COLORS)))[:count] % len(vocabulary.COLORS),
         style=style,
         tone_mix=rng.dirichlet(TONE_MIX * TONE_MIX_CONCENTRATION, count).cumsum(axis=1),
         tone_points=_tone_points(tone_dim),
@@ -130,7 +130,7 @@ def _draw_items(rng: np.random.Generator, topics: Topics, rows: range, digits: i
 
     age = rng.integers(DAYS_ON_SALE, size=products)[product]
     category, pattern, color = topics.category[topic], topics.pattern[topic], topics.color[topic]
-    looks = wardrobe.describe(rng, product, category, pattern, color)
+    looks = vocabulary.describe(rng, product, category, pattern, color)
     return pl.DataFrame(
         {
             "id": _padded(np.arange(rows.start, rows.stop), digits),

@@ -15,13 +15,13 @@ import numpy as np
 from locust import FastHttpUser, events, task
 from locust.exception import RescheduleTask, StopUser
 
-from loadtest.shoppers import TONE_MATTERS_HELP, parse_tone_matters
-from loadtest.shoppers.crowd import Crowd
-from loadtest.shoppers.people import draw_people
-from loadtest.shoppers.remote import RemoteShop, Storefront, headers_for
-from loadtest.shoppers.shelf import stock_shelf
-from retrieval.errors import InputError
-from service.settings import Settings, load_settings
+from evenrank.engine.settings import Settings, load_settings
+from evenrank.errors import InputError
+from evenrank.loadtest.shoppers import TONE_MATTERS_HELP, parse_tone_matters
+from evenrank.loadtest.shoppers.item_traits import stock_shelf
+from evenrank.loadtest.shoppers.people import draw_people
+from evenrank.loadtest.shoppers.remote import RemoteShop, Storefront, headers_for
+from evenrank.loadtest.shoppers.sessions import Crowd
 
 
 def _add_flags(parser: Any) -> None:

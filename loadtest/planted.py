@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from retrieval.tones import FOUR_RANGES
+from evenrank.catalog.tones import FOUR_RANGES
 
 LISTS_PER_USER = 10
 K = 20

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from ranking.arrays import Integers
+from evenrank.ranking.arrays import Integers
 
 
 class Caps(NamedTuple):

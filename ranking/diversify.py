@@ -3,12 +3,12 @@
 import numpy as np
 from numba import njit
 
-from ranking.arrays import Flags, Floats, Groups, Positions, Vectors
-from ranking.caps import NO_CAPS, Caps, fits, take_room
-from ranking.dpp import Parameters, Pool, fill_places, room_left
-from ranking.metrics import default_first_screen
-from ranking.queues import OPEN, make_queues, merge_by_utility
-from ranking.residuals import tone_kernel
+from evenrank.ranking.arrays import Flags, Floats, Groups, Positions, Vectors
+from evenrank.ranking.caps import NO_CAPS, Caps, fits, take_room
+from evenrank.ranking.dpp import Parameters, Pool, fill_places, room_left
+from evenrank.ranking.metrics import default_first_screen
+from evenrank.ranking.queues import OPEN, make_queues, merge_by_utility
+from evenrank.ranking.residuals import tone_kernel
 
 DEFAULT_DIVERSITY = 0.5
 NO_VECTORS = np.empty((0, 0), np.float32)
@@ -34,7 +34,7 @@ class Diversifier:
         self,
         utility: Floats,
         groups: Groups,
-        liftable: Flags,
+        above_floor: Flags,
         k: int,
         diversity: float = DEFAULT_DIVERSITY,
         caps: Caps = NO_CAPS,
@@ -42,14 +42,14 @@ class Diversifier:
         content: float = 0.0,
         placing: Floats = _BY_UTILITY,
     ) -> Positions:
-        """The positions of up to k candidates, in list order. `liftable` marks those above the floor.
+        """The positions of up to k candidates, in list order.
 
         Utility decides which places go to unlabelled items, unless other scores are given as `placing`.
         """
         theta = self._theta * (1 - diversity) / max(diversity, 1e-9)
         # θ stays above 0, so that utility still breaks ties.
         parameters = Parameters(max(theta, 1e-6), self._kernel, self._window, content, self._first_screen)
-        return _select(Pool(utility, groups, liftable, vectors, caps), placing, k, diversity, parameters)
+        return _select(Pool(utility, groups, above_floor, vectors, caps), placing, k, diversity, parameters)
 
 
 @njit(cache=True)
@@ -57,10 +57,10 @@ def _select(pool: Pool, placing: Floats, k: int, diversity: float, parameters: P
     tones = len(parameters.kernel) - 1
     may_skip = len(pool.caps.limits) > 0 or parameters.content > 0
     depth = max(1, len(pool.utility) if may_skip else k)
-    queues = make_queues(pool.utility, pool.groups, pool.liftable, tones, depth)
+    queues = make_queues(pool.utility, pool.groups, pool.above_floor, tones, depth)
     if len(placing):
         plain = merge_by_utility(
-            make_queues(placing, pool.groups, pool.liftable, tones, depth), placing, k, pool.caps
+            make_queues(placing, pool.groups, pool.above_floor, tones, depth), placing, k, pool.caps
         )
     else:
         plain = merge_by_utility(queues, pool.utility, k, pool.caps)

@@ -10,10 +10,10 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from ranking.arrays import Flags, Floats, Groups, Integers, Matrix, Positions, Vectors
-from ranking.caps import Caps, fits, take_room
-from ranking.queues import OPEN, beats
-from ranking.residuals import ALPHA, condition, take_in
+from evenrank.ranking.arrays import Flags, Floats, Groups, Integers, Matrix, Positions, Vectors
+from evenrank.ranking.caps import Caps, fits, take_room
+from evenrank.ranking.queues import OPEN, beats
+from evenrank.ranking.residuals import ALPHA, condition, take_in
 
 
 class Pool(NamedTuple):
@@ -21,7 +21,7 @@ class Pool(NamedTuple):
 
     utility: Floats
     groups: Groups
-    liftable: Flags  # above the floor
+    above_floor: Flags
     vectors: Vectors  # empty unless content has weight
     caps: Caps
 
@@ -39,7 +39,7 @@ def fill_places(
     picks: Positions, places: Positions, queues: Positions, promised: int, pool: Pool, parameters: Parameters
 ) -> None:
     """Fill picks[places] from the queues. `promised` has a bit for each tone that the first screen must hold."""
-    utility, groups, liftable, vectors, caps = pool
+    utility, groups, above_floor, vectors, caps = pool
     theta, kernel, window, content, first_screen = parameters
     room = room_left(picks, caps)
     heads = np.zeros(len(queues), np.int64)
@@ -73,7 +73,7 @@ def fill_places(
                 item = queues[queue, heads[queue]]
             if item == OPEN:
                 continue
-            if liftable[item] and promised >> groups[item] & 1:
+            if above_floor[item] and promised >> groups[item] & 1:
                 missing |= 1 << groups[item]
                 missing_count += 1
             if beats(utility[item], item, top_value, top):
@@ -87,12 +87,12 @@ def fill_places(
         for queue in range(len(queues)):
             item = queues[queue, heads[queue]]
             # Below the floor, an item takes no place that its utility would not give it.
-            if item == OPEN or not (liftable[item] or item == top):
+            if item == OPEN or not (above_floor[item] or item == top):
                 continue
             if only_missing and not missing >> groups[item] & 1:
                 continue
             # Without content a tone has one d², so only the head of its queue can win.
-            if content and liftable[item]:
+            if content and above_floor[item]:
                 item = _best_in(queues[queue, heads[queue] :], best_gain, pool, residuals, taken, room, theta)
             residual = residuals[item] if content else 1 - ALPHA + covariance[groups[item], groups[item]]
             gain = 2 * theta * utility[item] + np.log(residual)
@@ -129,14 +129,14 @@ def _best_in(
 
     Utility falls along a queue, so the d² that an item needs in order to win only rises.
     """
-    utility, _, liftable, _, caps = pool
+    utility, _, above_floor, _, caps = pool
     best, best_gain, needed = queue[0], -np.inf, 0.0
     for at, item in enumerate(queue):
         if item == OPEN:
             break
         if at % 32 == 0:
             needed = np.exp(max(best_gain, rival_gain) - 2 * theta * utility[item] - 1e-9)  # ties stay in
-        if residuals[item] > needed and liftable[item] and not taken[item] and fits(item, caps, room):
+        if residuals[item] > needed and above_floor[item] and not taken[item] and fits(item, caps, room):
             gain, needed = 2 * theta * utility[item] + np.log(residuals[item]), residuals[item]
             if beats(gain, item, best_gain, best):
                 best, best_gain = item, gain

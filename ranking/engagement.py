@@ -9,7 +9,7 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from ranking.arrays import Floats, Integers, Vectors
+from evenrank.ranking.arrays import Floats, Integers, Vectors
 
 ACTIONS = ("click", "save", "hide", "purchase")
 FEATURES = (

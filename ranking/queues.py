@@ -3,21 +3,21 @@
 import numpy as np
 from numba import njit
 
-from ranking.arrays import Flags, Floats, Groups, Positions
-from ranking.caps import Caps, fits, take_room
+from evenrank.ranking.arrays import Flags, Floats, Groups, Positions
+from evenrank.ranking.caps import Caps, fits, take_room
 
 OPEN = -1  # a place not yet filled; also ends a queue
 
 
 @njit(cache=True)
-def make_queues(utility: Floats, groups: Groups, liftable: Flags, tones: int, room: int) -> Positions:
+def make_queues(utility: Floats, groups: Groups, above_floor: Flags, tones: int, room: int) -> Positions:
     """The best `room` of each tone, then of labelled items below the floor, then of unlabelled items."""
     queues = np.full((tones + 2, room + 1), OPEN)
     values = np.full(queues.shape, -np.inf)
     lengths = np.zeros(tones + 2, np.int64)
     for item in range(len(utility)):
         group, value = np.int64(groups[item]), utility[item]
-        queue = (group if liftable[item] else tones) + (group == tones)
+        queue = (group if above_floor[item] else tones) + (group == tones)
         if value <= values[queue, room - 1]:
             continue
         place = min(lengths[queue], room - 1)

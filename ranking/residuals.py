@@ -8,7 +8,7 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from ranking.arrays import Floats, Groups, Matrix, Positions, Vectors
+from evenrank.ranking.arrays import Floats, Groups, Matrix, Positions, Vectors
 
 ALPHA = 0.99  # below 1, or four picks would exhaust a kernel on four tones
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from numba import njit
 
-from ranking.arrays import Flags, Floats
+from evenrank.ranking.arrays import Flags, Floats
 
 EXPOSURE_LIMIT = 0.7
 
@@ -38,21 +38,21 @@ def on_relevance_scale(weights: dict[str, float], slopes: Mapping[str, float]) -
 
 
 @njit(cache=True)
-def underexposure(shown: Floats, mean_shown: float, liftable: Flags, out: Floats) -> None:
+def underexposure(shown: Floats, mean_shown: float, above_floor: Flags, out: Floats) -> None:
     """Fleder and Hosanagar's popularity discount, on a log scale: 0 for an item shown as often as most.
 
     Items below the floor count as the most shown, so that the discount never lifts one of them.
     """
     most = shown.max() if len(shown) else 0.0
     for item in range(len(shown)):
-        out[item] = np.log((1 + mean_shown) / (1 + (shown[item] if liftable[item] else most)))
+        out[item] = np.log((1 + mean_shown) / (1 + (shown[item] if above_floor[item] else most)))
 
 
 @njit(cache=True)
-def exposure_bonus(shown: Floats, mean_shown: float, liftable: Flags) -> Floats:
+def exposure_bonus(shown: Floats, mean_shown: float, above_floor: Flags) -> Floats:
     """The discount, levelled off. Far from the mean it would cost much relevance and barely move the Gini."""
     discount = np.empty(len(shown))
-    underexposure(shown, mean_shown, liftable, discount)
+    underexposure(shown, mean_shown, above_floor, discount)
     return EXPOSURE_LIMIT * np.tanh(discount / EXPOSURE_LIMIT)
 
 

@@ -1,1 +1,1 @@
-"""Catalog files, snapshots, indexes and filters."""
+"""Candidate sources, and the rules of eligibility above them."""

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from retrieval.arrays import Flags
-from retrieval.caps import still_fitting
-from retrieval.eligibility import Selection, select_candidates
-from retrieval.errors import InputError
-from retrieval.filters import Condition, Filter
-from retrieval.search import SPARE, Candidates, Search
-from retrieval.source import UNRESTRICTED, Restriction, Shortlist, Source
+from evenrank.catalog.filters import Condition, Filter
+from evenrank.errors import InputError
+from evenrank.ranking.arrays import Flags
+from evenrank.retrieval.caps import still_fitting
+from evenrank.retrieval.eligibility import Selection, select_candidates
+from evenrank.retrieval.search import SPARE, Candidates, Search
+from evenrank.retrieval.source import UNRESTRICTED, Restriction, Shortlist, Source
 
 WIDEN_ABOVE = 0.2  # where this share of a shortlist is usable, a wider search is cheaper than a filtered one
 WIDEN_BY = 1.25  # a margin on the depth that this share suggests
@@ -57,7 +57,7 @@ def _unlike_the_seeds(shortlist: Shortlist, names: tuple[str, ...]) -> Filter:
     if not len(shortlist.seed_rows):
         raise InputError("exclude_same needs a focal item; send item_id instead of embedding")
     return tuple(
-        Condition(name, none_of=shortlist.catalog.attribute(name).packed_keys(row))
+        Condition(name, none_of=shortlist.table.attribute(name).packed_keys(row))
         for name in names
         for row in shortlist.seed_rows.tolist()
     )

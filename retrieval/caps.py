@@ -6,12 +6,12 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from ranking.caps import NO_CAPS, Caps, fits, make_caps, take_room
-from retrieval.arrays import Flags
-from retrieval.catalog import Catalog
-from retrieval.filters import Condition, Filter
-from retrieval.keys import NO_KEYS, Keys, Rows
-from retrieval.search import Candidates, MaxPer, Search
+from evenrank.catalog.filters import Condition, Filter
+from evenrank.catalog.keys import NO_KEYS, Keys, Rows
+from evenrank.catalog.table import ItemTable
+from evenrank.ranking.arrays import Flags
+from evenrank.ranking.caps import NO_CAPS, Caps, fits, make_caps, take_room
+from evenrank.retrieval.search import Candidates, MaxPer, Search
 
 
 class Admission(NamedTuple):
@@ -22,15 +22,15 @@ class Admission(NamedTuple):
     room: Rows  # left in each quota: a row for each group's list, and then one for the list of all
 
 
-def caps_of(catalog: Catalog, max_per: MaxPer, rows: Rows) -> Caps:
-    return _quotas(catalog, max_per, rows)[0] if max_per else NO_CAPS
+def caps_of(table: ItemTable, max_per: MaxPer, rows: Rows) -> Caps:
+    return _quotas(table, max_per, rows)[0] if max_per else NO_CAPS
 
 
-def _quotas(catalog: Catalog, max_per: MaxPer, rows: Rows) -> tuple[Caps, list[Keys]]:
+def _quotas(table: ItemTable, max_per: MaxPer, rows: Rows) -> tuple[Caps, list[Keys]]:
     """The caps on those rows, and the values of each attribute in the order of their quotas."""
     owners, quotas, values = [], [], list[Keys]()
     for name, _ in max_per:
-        attribute = catalog.attribute(name)
+        attribute = table.attribute(name)
         lists = attribute.members
         held_by, keys = _held_values(attribute.keys.array, lists.spans.values, lists.pool.array, rows)
         distinct = np.unique(keys)
@@ -79,7 +79,7 @@ def admit(order: Rows, groups: NDArray[np.int8], caps: Caps, group_count: int, l
 
 def still_fitting(search: Search, found: Candidates) -> tuple[Filter, ...]:
     """What a further item must pass to fit beside those found: in each group's list, and then in the list of all."""
-    caps, values = _quotas(found.catalog, search.caps, found.rows)
+    caps, values = _quotas(found.table, search.caps, found.rows)
     everyone = np.arange(len(found.rows))
     room = admit(everyone, found.groups, caps, len(search.groups), len(everyone)).room
     by_attribute = np.split(room == 0, np.cumsum(list(map(len, values)))[:-1], axis=1)
@@ -92,9 +92,9 @@ def still_fitting(search: Search, found: Candidates) -> tuple[Filter, ...]:
     )
 
 
-def compile_rules(catalog: Catalog) -> None:
+def compile_rules(table: ItemTable) -> None:
     """Compile the filters and the caps now, so that no request waits for them."""
-    for name in list(catalog.attributes)[:1]:
-        catalog.passing((Condition(name, any_of=b"", low=0.0),), NO_KEYS)
-        caps = caps_of(catalog, ((name, 1),), NO_KEYS)
-        admit(NO_KEYS, catalog.groups.array, caps, 1, 0)
+    for name in list(table.attributes)[:1]:
+        table.passing((Condition(name, any_of=b"", low=0.0),), NO_KEYS)
+        caps = caps_of(table, ((name, 1),), NO_KEYS)
+        admit(NO_KEYS, table.groups.array, caps, 1, 0)

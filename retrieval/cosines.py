@@ -5,8 +5,8 @@ import heapq
 import numpy as np
 from numba import njit
 
-from retrieval.arrays import Floats, Vectors
-from retrieval.keys import Rows
+from evenrank.catalog.keys import Rows
+from evenrank.ranking.arrays import Floats, Vectors
 
 
 @njit(cache=True, fastmath=True)

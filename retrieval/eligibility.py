@@ -6,13 +6,13 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from ranking.caps import Caps
-from retrieval.arrays import Flags, Floats
-from retrieval.caps import admit, caps_of
-from retrieval.filters import Filter
-from retrieval.keys import Keys, Rows, among, key_set
-from retrieval.search import Candidates, Search
-from retrieval.source import Shortlist
+from evenrank.catalog.filters import Filter
+from evenrank.catalog.keys import Keys, Rows, among, key_set
+from evenrank.ranking.arrays import Flags, Floats
+from evenrank.ranking.caps import Caps
+from evenrank.retrieval.caps import admit, caps_of
+from evenrank.retrieval.search import Candidates, Search
+from evenrank.retrieval.source import Shortlist
 
 _UNFILTERED = np.empty(0, np.bool_)
 
@@ -32,9 +32,9 @@ class _Needs(NamedTuple):
 
 
 def select_candidates(search: Search, conditions: Filter, shortlist: Shortlist) -> Selection:
-    catalog, rows = shortlist.catalog, shortlist.rows
-    keys, groups = catalog.index.keys.array.take(rows), catalog.groups.array.take(rows)
-    passing = catalog.passing(conditions, rows) if conditions else _UNFILTERED
+    table, rows = shortlist.table, shortlist.rows
+    keys, groups = table.index.keys.array.take(rows), table.groups.array.take(rows)
+    passing = table.passing(conditions, rows) if conditions else _UNFILTERED
     eligible, wanted_count = _eligible(keys, groups, passing, search.excluded, search.groups)
     kept, short, short_of_pool, usable = _keep(
         eligible,
@@ -42,11 +42,11 @@ def select_candidates(search: Search, conditions: Filter, shortlist: Shortlist) 
         shortlist.relevance,
         shortlist.horizons,
         search.groups,
-        caps_of(catalog, search.caps, rows),
+        caps_of(table, search.caps, rows),
         _Needs(search.k, search.spare, search.pool, search.floor),
     )
     found = Candidates(
-        catalog,
+        table,
         shortlist.seed_rows,
         rows.take(kept),
         keys.take(kept),

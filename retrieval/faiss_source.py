@@ -7,55 +7,62 @@ import numpy as np
 from cachetools import LRUCache
 from xxhash import xxh3_128_intdigest
 
-from retrieval.additions import FEW, Additions
-from retrieval.arrays import Flags
-from retrieval.errors import UnknownItem
-from retrieval.filters import Filter
-from retrieval.index import SCANNED_WHOLE, Subset
-from retrieval.keys import ABSENT, NO_KEYS, Keys, Rows
-from retrieval.similarity import EVERYTHING, Neighbours, Similarity, mean_direction
-from retrieval.snapshot import Snapshot
-from retrieval.source import UNRESTRICTED, Depth, Restriction, Seed, Shortlist
+from evenrank.catalog.filters import Filter
+from evenrank.catalog.keys import ABSENT, NO_KEYS, Keys, Rows
+from evenrank.catalog.local import LocalCatalog
+from evenrank.errors import UnknownItem
+from evenrank.ranking.arrays import Flags
+from evenrank.retrieval.additions import FEW, Additions
+from evenrank.retrieval.caps import compile_rules
+from evenrank.retrieval.index import SCANNED_WHOLE, Subset
+from evenrank.retrieval.similarity import EVERYTHING, Neighbours, Similarity, mean_direction
+from evenrank.retrieval.snapshot_index import load_index
+from evenrank.retrieval.source import UNRESTRICTED, Depth, Restriction, Seed, Shortlist
 
 SUBSET_BYTES = 24 << 20  # for the rows that passed recent filters
 ROWS_PER_DEPTH = 500  # so many rows can be checked against the caps for the price of a search one item deeper
 
 
 class FaissSource:
-    def __init__(self, snapshot: Snapshot, additions: Additions) -> None:
-        self.catalog, self.index, self.table = snapshot.catalog, snapshot.index, snapshot.table
-        self.totals, self.random_cosine = snapshot.geometry.counts, snapshot.geometry.random_cosine()
-        self.additions = additions
-        self._subsets = LRUCache[int, Subset](max(SUBSET_BYTES, 16 * len(self.table)), Subset.footprint)
+    def __init__(self, catalog: LocalCatalog) -> None:
+        self._catalog, self.table, geometry = catalog, catalog.table, catalog.snapshot.geometry
+        self.index, self.neighbours = load_index(catalog.snapshot)
+        self.totals, self.random_cosine = geometry.counts, geometry.random_cosine()
+        self.additions = Additions(self.table, self.index.centroids, len(self.neighbours))
+        self._changes_seen = 0
+        self._subsets = LRUCache[int, Subset](max(SUBSET_BYTES, 16 * len(self.neighbours)), Subset.footprint)
 
     def look_up(self, seeds: Sequence[Seed]) -> FaissLookup:
+        if self._changes_seen != self._catalog.unfolded:
+            self._changes_seen = self._catalog.unfolded
+            self.additions.refresh()
         rows, vectors = [], []
         for seed in seeds:
             if isinstance(seed, str):
-                if (row := self.catalog.find(seed)) == ABSENT:
+                if (row := self.table.find(seed)) == ABSENT:
                     raise UnknownItem(seed)
                 rows.append(row)
-            vectors.append(self.catalog.vectors.array[rows[-1]] if isinstance(seed, str) else seed)
+            vectors.append(self.table.vectors.array[rows[-1]] if isinstance(seed, str) else seed)
         # The table has the neighbours of single items that were in the snapshot.
-        tabulated = rows[0] if len(rows) == len(seeds) == 1 and rows[0] < len(self.table) else ABSENT
+        tabulated = rows[0] if len(rows) == len(seeds) == 1 and rows[0] < len(self.neighbours) else ABSENT
         similarity = Similarity(mean_direction(vectors), self.random_cosine)
         return FaissLookup(self, similarity, np.array(rows, np.int64), tabulated)
 
     def passing(self, conditions: Filter) -> Subset:
         """The indexed rows that pass. They are kept until one of those attributes is edited."""
-        catalog, indexed = self.catalog, len(self.table)
-        edits = [catalog.attribute(condition.attribute).edits for condition in conditions]
+        table, indexed = self.table, len(self.neighbours)
+        edits = [table.attribute(condition.attribute).edits for condition in conditions]
         key = xxh3_128_intdigest(msgspec.msgpack.encode((conditions, edits)))  # a filter can be large
         if (subset := self._subsets.get(key)) is None:
-            passing = catalog.passing(conditions, np.arange(indexed)) & catalog.alive.array[:indexed]
+            passing = table.passing(conditions, np.arange(indexed)) & table.alive.array[:indexed]
             subset = self._subsets[key] = self.index.subset(np.flatnonzero(passing))
         return subset
 
     def warm_up(self) -> None:
-        """Compile the searches that few requests need, so that none waits for it."""
-        vector = self.catalog.vectors.array[0]
-        subset = self.index.subset(np.arange(min(len(self.table), SCANNED_WHOLE + 1)))
-        self.index.search_within(subset, self.catalog.vectors.array, vector, 1)
+        compile_rules(self.table)
+        vector = self.table.vectors.array[0]
+        subset = self.index.subset(np.arange(min(len(self.neighbours), SCANNED_WHOLE + 1)))
+        self.index.search_within(subset, self.table.vectors.array, vector, 1)
         self.look_up([vector]).first(Depth(1, 1), False)
 
 
@@ -73,14 +80,14 @@ class FaissLookup:
             rows = source.index.search(self._similarity.query, max(depth) + len(self._seed_rows))
             found = Neighbours(rows, len(rows), source.totals)
             return self._with_additions(found, max(depth), (), EVERYTHING if thorough else depth)
-        rows = source.table[row].astype(np.int64)
+        rows = source.neighbours[row].astype(np.int64)
         searched = len(rows)
         if len(source.additions.rows):
             cell = int(source.index.lists[row]) % len(source.index.centroids)
             rows = np.concatenate((rows, source.additions.near(cell)))
         found = Neighbours(rows, searched, source.totals)
         return self._similarity.shortlist(
-            source.catalog, self._seed_rows, found, EVERYTHING if thorough else depth
+            source.table, self._seed_rows, found, EVERYTHING if thorough else depth
         )
 
     def deeper(self, depth: int, groups: Flags, restriction: Restriction, known: Keys) -> Shortlist:
@@ -89,43 +96,41 @@ class FaissLookup:
             rows, totals = source.index.search(query, depth, groups), source.totals
         else:
             subset = self._restricted(restriction)
-            rows = source.index.search_within(subset, source.catalog.vectors.array, query, depth, groups)
+            rows = source.index.search_within(subset, source.table.vectors.array, query, depth, groups)
             totals = subset.totals
-        found = Neighbours(
-            np.concatenate((rows, source.catalog.index.rows(known))), len(rows), totals * groups
-        )
+        found = Neighbours(np.concatenate((rows, source.table.index.rows(known))), len(rows), totals * groups)
         # The added items are not narrowed by the caps, so all of them are needed then.
-        added = source.catalog.rows if restriction.fitting else depth
+        added = source.table.rows if restriction.fitting else depth
         shortlist = self._with_additions(found, added, restriction.filter, EVERYTHING)
         shortlist.horizons[~groups] = -np.inf
         return shortlist
 
     def gains_from_caps(self, depth: int) -> bool:
-        rows = len(self._subset.rows) if self._subset else len(self._source.table)
+        rows = len(self._subset.rows) if self._subset else len(self._source.neighbours)
         return depth * ROWS_PER_DEPTH > rows
 
     def _restricted(self, restriction: Restriction) -> Subset:
         """Each restriction of a request is tighter than the last, so it starts from what that one left."""
-        catalog, subset = self._source.catalog, self._subset or self._source.passing(restriction.filter)
+        table, subset = self._source.table, self._subset or self._source.passing(restriction.filter)
         if restriction.fitting:
             *in_group, overall = restriction.fitting
-            fitting = catalog.passing(overall, subset.rows)
-            groups = catalog.groups.array[subset.rows]
+            fitting = table.passing(overall, subset.rows)
+            groups = table.groups.array[subset.rows]
             for group, conditions in enumerate(in_group):
                 members = np.flatnonzero(~fitting & (groups == group))
-                fitting[members] = catalog.passing(conditions, subset.rows[members])
+                fitting[members] = table.passing(conditions, subset.rows[members])
             subset = self._source.index.subset(subset.rows[fitting])
         self._subset = subset
         return subset
 
     def _with_additions(self, found: Neighbours, count: int, conditions: Filter, depth: Depth) -> Shortlist:
         """With the nearest `count` added items of each group. Where there are more, the horizon says so."""
-        catalog, additions, similarity = self._source.catalog, self._source.additions, self._similarity
+        table, additions, similarity = self._source.table, self._source.additions, self._similarity
         added = additions.nearest(similarity.query, count, conditions) if len(additions.rows) else NO_KEYS
         found = found._replace(rows=np.concatenate((found.rows, added)))
-        shortlist = similarity.shortlist(catalog, self._seed_rows, found, depth)
+        shortlist = similarity.shortlist(table, self._seed_rows, found, depth)
         if len(additions.rows) > max(FEW, count):
-            groups, relevance = catalog.groups.array[added], similarity.relevance_of(catalog, added)
+            groups, relevance = table.groups.array[added], similarity.relevance_of(table, added)
             for group in np.flatnonzero(np.bincount(groups) == count):
                 shortlist.horizons[group] = max(shortlist.horizons[group], relevance[groups == group].min())
         return shortlist

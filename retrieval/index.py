@@ -12,9 +12,9 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from retrieval.arrays import Vectors
-from retrieval.cosines import nearest_among
-from retrieval.keys import ABSENT, Rows
+from evenrank.catalog.keys import ABSENT, Rows
+from evenrank.ranking.arrays import Vectors
+from evenrank.retrieval.cosines import nearest_among
 
 Effort = float | NDArray[np.bool_]  # a multiple of the budgets; or which groups to search at all
 SCANNED_WHOLE = 2_000

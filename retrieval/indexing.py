@@ -5,9 +5,9 @@ import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from retrieval.arrays import Vectors
-from retrieval.index import TUNED_DEPTH, ToneIndex
-from retrieval.keys import Rows
+from evenrank.catalog.keys import Rows
+from evenrank.ranking.arrays import Vectors
+from evenrank.retrieval.index import TUNED_DEPTH, ToneIndex
 
 EXACT_GROUP = 2_000  # a group up to this size is one list, and always scanned whole
 RECALL_DEPTH = 20

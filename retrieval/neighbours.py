@@ -12,11 +12,11 @@ from numba import njit
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
-from retrieval.arrays import Vectors
-from retrieval.index import ToneIndex, by_list
-from retrieval.indexing import progress
-from retrieval.keys import ABSENT, Rows
-from retrieval.search import POOL, SPARE
+from evenrank.catalog.keys import ABSENT, Rows
+from evenrank.ranking.arrays import Vectors
+from evenrank.retrieval.index import ToneIndex, by_list
+from evenrank.retrieval.indexing import progress
+from evenrank.retrieval.search import POOL, SPARE
 
 EXACT_TABLE = 20_000  # a catalog up to this size gets its table by scanning everything
 SMALL_TABLE = 250_000  # up to this size the table is deeper, which spares filters and later pages a search

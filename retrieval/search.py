@@ -1,19 +1,15 @@
-"""What the engine asks of a retrieval back end, and what it gets."""
+"""What the engine asks of retrieval, and what it gets."""
 
-from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from retrieval.catalog import Catalog, Item
-from retrieval.changes import Change
-from retrieval.filters import Filter
-from retrieval.geometry import TYPICAL_NEIGHBOURS
-from retrieval.keys import ABSENT, Keys, Rows
-from retrieval.source import Depth, Seed, Source
-from retrieval.tones import Tones
+from evenrank.catalog.filters import Filter
+from evenrank.catalog.geometry import TYPICAL_NEIGHBOURS
+from evenrank.catalog.keys import ABSENT, Keys, Rows
+from evenrank.catalog.table import ItemTable
+from evenrank.retrieval.source import Depth, Seed
 
 SPARE = 4  # candidates beyond what a list needs from each group, where relevance alone decides
 POOL, POOL_SPARE = 100, 16  # where anything else has a say: the nearest eligible items, and that many spares
@@ -48,7 +44,7 @@ class Search:
 class Candidates:
     """Eligible items, most relevant first; enough of each tone for any list of k."""
 
-    catalog: Catalog  # holds them and the seeds; it need not hold anything else
+    table: ItemTable  # holds them and the seeds; it need not hold anything else
     seed_rows: Rows  # none for a query by vector
     rows: Rows
     keys: Keys
@@ -62,43 +58,3 @@ class Candidates:
     def focal_row(self) -> int:
         """The first seed's row; ABSENT for a query by vector."""
         return int(self.seed_rows[0]) if len(self.seed_rows) else ABSENT
-
-
-class Retriever(Protocol):
-    name: str  # of the published catalog
-    tones: Tones
-    dimensions: int
-    size: int
-    tone_directions: NDArray[np.float32]
-    applied: int  # the sequence number of the last live change taken in
-    remote: bool  # whether calls wait on the network
-
-    @property
-    def source(self) -> Source: ...
-
-    @property
-    def drift(self) -> float:
-        """Reaches 1 when live changes should be folded into a new snapshot."""
-
-    @property
-    def attribute_names(self) -> Collection[str]: ...
-
-    def warm_up(self) -> None: ...
-
-    def refresh(self) -> None:
-        """Learn what other replicas have done to a catalog that they share."""
-
-    def item(self, item_id: str) -> Item | None: ...
-
-    def gather(self, keys: Keys) -> tuple[Catalog, Rows]:
-        """A catalog that holds those items, and their rows in it; ABSENT for unknown ones."""
-
-    def scan(self) -> Iterator[tuple[Catalog, Rows]]:
-        """Every item once, a part at a time."""
-
-    def unknown(self, item_ids: list[str]) -> list[str]: ...
-
-    def check_attribute(self, name: str, numeric: bool = False) -> None:
-        """Raise InputError unless some item has it."""
-
-    def apply(self, changes: Iterable[Change]) -> None: ...

@@ -6,12 +6,12 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from retrieval.arrays import Flags, Floats, Vectors
-from retrieval.catalog import Catalog
-from retrieval.cosines import measure, nearest_first
-from retrieval.geometry import TYPICAL_NEIGHBOURS, relevance
-from retrieval.keys import ABSENT, Rows
-from retrieval.source import Depth, Shortlist
+from evenrank.catalog.geometry import TYPICAL_NEIGHBOURS, relevance
+from evenrank.catalog.keys import ABSENT, Rows
+from evenrank.catalog.table import ItemTable
+from evenrank.ranking.arrays import Flags, Floats, Vectors
+from evenrank.retrieval.cosines import measure, nearest_first
+from evenrank.retrieval.source import Depth, Shortlist
 
 EVERYTHING = Depth(2**62, 2**62)
 
@@ -46,23 +46,23 @@ class Similarity:
         self.query, self._random_cosine = query, random_cosine
         self._typical: float | None = None
 
-    def shortlist(self, catalog: Catalog, seed_rows: Rows, found: Neighbours, depth: Depth) -> Shortlist:
+    def shortlist(self, table: ItemTable, seed_rows: Rows, found: Neighbours, depth: Depth) -> Shortlist:
         """A `depth` short of EVERYTHING saves cosines. The searched rows must then come by group, nearest first."""
-        items = _Items(catalog.vectors.array, catalog.groups.array, catalog.alive.array)
+        items = _Items(table.vectors.array, table.groups.array, table.alive.array)
         rows, cosines, horizons, typical = _nearest_living(items, self.query, seed_rows, found, depth)
         if self._typical is None:
             self._typical = typical
         scale = self._typical, self._random_cosine
         scores = {"similarity": cosines}
         return Shortlist(
-            catalog, seed_rows, rows, relevance(cosines, *scale), scores, relevance(horizons, *scale)
+            table, seed_rows, rows, relevance(cosines, *scale), scores, relevance(horizons, *scale)
         )
 
-    def relevance_of(self, catalog: Catalog, rows: Rows) -> Floats:
+    def relevance_of(self, table: ItemTable, rows: Rows) -> Floats:
         """Once a first shortlist has set the scale."""
         assert self._typical is not None
         cosines = np.empty(len(rows))
-        measure(catalog.vectors.array, rows, self.query, np.arange(len(rows)), cosines)
+        measure(table.vectors.array, rows, self.query, np.arange(len(rows)), cosines)
         return relevance(cosines, self._typical, self._random_cosine)
 
 

@@ -6,10 +6,10 @@ It only searches as deep as it is told to. Eligibility, caps and the decision to
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-from retrieval.arrays import Flags, Floats, Vectors
-from retrieval.catalog import Catalog
-from retrieval.filters import Filter
-from retrieval.keys import Keys, Rows
+from evenrank.catalog.filters import Filter
+from evenrank.catalog.keys import Keys, Rows
+from evenrank.catalog.table import ItemTable
+from evenrank.ranking.arrays import Flags, Floats, Vectors
 
 type Seed = str | Vectors  # an item's id, or a unit vector
 
@@ -33,7 +33,7 @@ UNRESTRICTED = Restriction()
 class Shortlist(NamedTuple):
     """Distinct items of the catalog, most relevant first, with no seed among them."""
 
-    catalog: Catalog  # holds them and the seeds; it need not hold anything else
+    table: ItemTable  # holds them and the seeds; it need not hold anything else
     seed_rows: Rows
     rows: Rows
     relevance: Floats  # 0 for a random item, and 1 for a typical good match
@@ -67,3 +67,6 @@ class Lookup(Protocol):
 class Source(Protocol):
     def look_up(self, seeds: Sequence[Seed]) -> Lookup:
         """Raises UnknownItem for a seed that is not in the catalog."""
+
+    def warm_up(self) -> None:
+        """Compile the code that few requests need, so that none waits for it."""

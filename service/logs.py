@@ -17,7 +17,7 @@ def log_as_json() -> None:
         structlog.stdlib.ProcessorFormatter(structlog.processors.JSONRenderer(), foreign_pre_chain=stamps)
     )
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
-    logging.getLogger("service").setLevel(logging.INFO)
+    logging.getLogger("evenrank").setLevel(logging.INFO)
     structlog.configure(
         [*stamps, structlog.stdlib.ProcessorFormatter.wrap_for_formatter],
         logger_factory=structlog.stdlib.LoggerFactory(),

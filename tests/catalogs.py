@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 import polars as pl
 
-from retrieval.tones import FOUR_RANGES
+from evenrank.catalog.tones import FOUR_RANGES
 
 
 def clustered(count, dimensions=16, seed=0):

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from service.settings import Settings
+from evenrank.engine.settings import Settings
 from tests.running import Service, run
 
 ROOT = Path(__file__).parents[1]

@@ -33,7 +33,7 @@ def analyze(
     ] = False,
 ) -> None:
     """Analyse an experiment from its impression log, and write a report."""
-    from experiments import analysis
+    from evenrank.experiments import analysis
 
     report = analysis.analyze(
         log,

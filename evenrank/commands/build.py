@@ -10,8 +10,8 @@ import typer
 from evenrank.options import Config, Data
 
 if TYPE_CHECKING:
-    from retrieval.reading import CatalogFile
-    from service.jobs.reconcile import Built
+    from evenrank.catalog.reading import CatalogFile
+    from evenrank.jobs.reconcile import Built
 
 app = typer.Typer()
 Partitions = Annotated[
@@ -70,9 +70,9 @@ def build(
     config: Config = None,
 ) -> None:
     """Read a catalog and publish it, whole or not at all."""
-    from retrieval.reading import CatalogFile, ReadOptions
-    from service.jobs import build as job
-    from service.settings import load_settings
+    from evenrank.catalog.reading import CatalogFile, ReadOptions
+    from evenrank.engine.settings import load_settings
+    from evenrank.jobs import build as job
 
     settings = load_settings(config)
     source = CatalogFile(
@@ -117,13 +117,13 @@ def rollback(
     what: Annotated[Literal["catalog", "model"], typer.Argument()], data: Data, config: Config = None
 ) -> None:
     """Undo the last build or train. Live changes stay, and those that the build replaced come back."""
-    from service.settings import load_settings
-    from service.stores.base import store_of
-    from service.stores.journals import roll_back_model
+    from evenrank.engine.model_store import roll_back_model
+    from evenrank.engine.settings import load_settings
+    from evenrank.storage.open_store import store_of
 
     settings = load_settings(config)
     if what == "catalog":
-        from service.jobs.build import roll_back
+        from evenrank.jobs.build import roll_back
 
         release = roll_back(data, settings)
         print(f"Published {release.snapshot} again, built from {release.items:,} items")

@@ -26,7 +26,7 @@ def embed(
     device: Annotated[str | None, typer.Option(help="cpu, cuda or mps. By default a GPU, if any.")] = None,
 ) -> None:
     """Make a catalog from pictures or text. Run it again to resume after an interruption."""
-    from retrieval.embedding import EmbedOptions, embed_catalog
+    from evenrank.catalog.embedding import EmbedOptions, embed_catalog
 
     options = EmbedOptions(image_column, tuple(text_column or ()), id_column, model, batch_size, device)
     report = embed_catalog(source, out, options)

@@ -22,9 +22,9 @@ def evaluate(
     config: Config = None,
 ) -> None:
     """Measure diversity, relevance and concentration for each policy."""
-    from service.jobs import evaluate as job
-    from service.opening import opened, use_one_thread
-    from service.settings import load_settings
+    from evenrank.engine.load_engine import opened, use_one_thread
+    from evenrank.engine.settings import load_settings
+    from evenrank.jobs import evaluate as job
 
     use_one_thread()
     with opened(data, load_settings(config)) as (engine, _):

@@ -9,7 +9,7 @@ from evenrank.options import AsJson, Config, Data, Exact, TableFile
 from evenrank.printing import table
 
 if TYPE_CHECKING:
-    from service.jobs.train import Training
+    from evenrank.jobs.train import Training
 
 app = typer.Typer()
 
@@ -25,9 +25,9 @@ def logs(
     config: Config = None,
 ) -> None:
     """Write the impression log: one row for each item shown."""
-    from service.jobs.impressions import write_log
-    from service.settings import load_settings
-    from service.stores.base import store_of
+    from evenrank.engine.settings import load_settings
+    from evenrank.jobs.impressions import write_log
+    from evenrank.storage.open_store import store_of
 
     with store_of(data, load_settings(config)) as store:
         written = write_log(store, out, experiment, spreadsheet_safe=not exact)
@@ -39,9 +39,9 @@ def logs(
 @app.command()
 def train(data: Data, as_json: AsJson = False, config: Config = None) -> None:
     """Fit the engagement models on the logged feedback, and publish them if they do better."""
-    from service.jobs import train as job
-    from service.opening import opened
-    from service.settings import load_settings
+    from evenrank.engine.load_engine import opened
+    from evenrank.engine.settings import load_settings
+    from evenrank.jobs import train as job
 
     with opened(data, load_settings(config)) as (engine, store):
         result = job.train(engine, store)
@@ -77,9 +77,9 @@ def experiment(
     config: Config = None,
 ) -> None:
     """Stop or resume an experiment on every replica, with no restart."""
-    from service.settings import load_settings
-    from service.stores.base import store_of
-    from service.stores.journals import set_stopped
+    from evenrank.engine.settings import load_settings
+    from evenrank.storage.journals import set_stopped
+    from evenrank.storage.open_store import store_of
 
     settings = load_settings(config)
     settings.require_experiment(name)

@@ -22,8 +22,8 @@ def migrate(
     config: Config = None,
 ) -> None:
     """Move a data folder's store to the Redis in the settings, and delete the old one. Stop its service first."""
-    from service.jobs import migrate as job
-    from service.settings import load_settings
+    from evenrank.engine.settings import load_settings
+    from evenrank.jobs import migrate as job
 
     moved = job.migrate(data, load_settings(config), from_redis, partitions)
     counts = ", ".join(f"{count:,} {name}" for name, count in moved.records.items())
@@ -42,8 +42,8 @@ def adopt_store(data: Data, config: Config = None) -> None:
 
     Items that were deleted or hidden only in the old store come back.
     """
-    from service.jobs import adopt as job
-    from service.settings import load_settings
+    from evenrank.engine.settings import load_settings
+    from evenrank.jobs import adopt as job
 
     settings = load_settings(config)
     empty = job.adopt_store(data, settings)

@@ -6,9 +6,9 @@ from typing import Annotated, Literal
 
 import typer
 
+from evenrank.errors import InputError
 from evenrank.options import Config, Data, Exact, ListLength, Seed, TableFile
 from evenrank.printing import table
-from retrieval.errors import InputError
 
 app = typer.Typer()
 
@@ -23,10 +23,10 @@ def tune(
     config: Config = None,
 ) -> None:
     """Write the settings that diversify most while keeping enough relevance."""
-    from service.jobs import tune as job
-    from service.jobs.tune_plot import plot
-    from service.opening import opened, use_one_thread
-    from service.settings import load_settings
+    from evenrank.engine.load_engine import opened, use_one_thread
+    from evenrank.engine.settings import load_settings
+    from evenrank.jobs import tune as job
+    from evenrank.jobs.tune_plot import plot
 
     if out.suffix.lower() == ".png":
         raise InputError("--out is the settings file; give it a name such as tuned.toml")
@@ -40,7 +40,7 @@ def tune(
         "floor": "floor",
         "theta": "theta",
         "diversity": "diversity",
-        "div_at_first_screen": f"Div@{engine.policies.standard.first_screen} (first screen)",
+        "div_at_first_screen": f"Div@{engine.arms.standard.first_screen} (first screen)",
         "div_at_k": "Div@k",
         "entropy": "entropy",
         "relevance_kept": "relevance kept",
@@ -51,7 +51,7 @@ def tune(
         for name, trial in trials.items()
     )
     print(table(["", *columns.values()], rows), end="\n\n")
-    print(table(["tone shares, weighted by position", *engine.retriever.tones.names], shares))
+    print(table(["tone shares, weighted by position", *engine.catalog.tones.names], shares))
     command = shlex.join(["evenrank", "serve", "--data", str(data), "--config", str(out)])
     print(f"\nWrote {out} and {picture}. To use them: {command}")
 
@@ -66,10 +66,10 @@ def export(
     config: Config = None,
 ) -> None:
     """Write every item's list, using all cores."""
-    from service.jobs import export as job
-    from service.opening import use_one_thread
-    from service.queries import Options
-    from service.settings import load_settings
+    from evenrank.engine.load_engine import use_one_thread
+    from evenrank.engine.queries import Options
+    from evenrank.engine.settings import load_settings
+    from evenrank.jobs import export as job
 
     use_one_thread()
     written = job.export(data, load_settings(config), out, Options(k=k, policy=policy), not exact)

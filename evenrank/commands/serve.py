@@ -30,9 +30,9 @@ def serve(
     config: Config = None,
 ) -> None:
     """Serve a data folder over HTTP."""
-    from service.http import server
-    from service.private_copy import private_copy
-    from service.settings import load_settings
+    from evenrank.engine.settings import load_settings
+    from evenrank.jobs.private_copy import private_copy
+    from evenrank.service.http import server
 
     settings = load_settings(config, host=host, port=port, workers=workers)
     with private_copy(data, settings) if simulation else nullcontext((data, settings)) as (folder, in_force):
@@ -44,12 +44,12 @@ def demo(port: Port = None) -> None:
     """Generate a small synthetic catalog, build it and serve it. Nothing is kept."""
     import tempfile
 
+    from evenrank.catalog.reading import CatalogFile, ReadOptions
     from evenrank.commands.build import summary
-    from loadtest.catalog import write_catalog
-    from retrieval.reading import CatalogFile, ReadOptions
-    from service.http import server
-    from service.jobs.build import build
-    from service.settings import load_settings
+    from evenrank.engine.settings import load_settings
+    from evenrank.jobs.build import build
+    from evenrank.loadtest.catalog import write_catalog
+    from evenrank.service.http import server
 
     # The demo never touches a real store.
     settings = load_settings(port=port, redis_url="", retrieval="faiss")

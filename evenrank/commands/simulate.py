@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
+from evenrank.loadtest.shoppers import DEFAULT_DAYS, DEFAULT_USERS, TONE_MATTERS_HELP, parse_tone_matters
 from evenrank.options import Config, Data
-from loadtest.shoppers import DEFAULT_DAYS, DEFAULT_USERS, TONE_MATTERS_HELP, parse_tone_matters
 
 app = typer.Typer()
 
@@ -34,9 +34,9 @@ def simulate(
     config: Config = None,
 ) -> None:
     """Run simulated shoppers through an experiment, on a private copy, and analyse it."""
-    from loadtest.shoppers import simulation
-    from loadtest.shoppers.trial import THREE_ARMS, Plan
-    from service.settings import load_settings
+    from evenrank.engine.settings import load_settings
+    from evenrank.loadtest.shoppers import simulation
+    from evenrank.loadtest.shoppers.trial import THREE_ARMS, Plan
 
     settings = load_settings(config)
     if experiment is not None:

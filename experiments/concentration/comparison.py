@@ -10,10 +10,10 @@ import numpy as np
 from scipy.stats import sem, ttest_rel
 from tqdm import tqdm
 
-from experiments.concentration.market import Market, simulate
-from experiments.concentration.recommenders import RECOMMENDERS
-from ranking.metrics import gini, lorenz
-from retrieval.errors import InputError
+from evenrank.errors import InputError
+from evenrank.experiments.concentration.market import Market, simulate
+from evenrank.experiments.concentration.recommenders import RECOMMENDERS
+from evenrank.ranking.metrics import gini, lorenz
 
 SENSITIVITY = {"delta": (0.0, 5.0, 10.0, 15.0, 20.0, 25.0), "k": (1.0, 2.0, 5.0, 10.0, 15.0, 20.0)}
 SENSITIVITY_RUNS = 100

@@ -7,10 +7,10 @@ import numpy as np
 from matplotlib.colors import CenteredNorm
 from matplotlib.figure import Figure
 
-from experiments.concentration.market import Market, simulate
-from experiments.concentration.urn import Urn
-from experiments.drawing import INK, RULE, colour, draw_lorenz, panels, styled, svg
-from experiments.output import write_files
+from evenrank.experiments.concentration.market import Market, simulate
+from evenrank.experiments.concentration.urn import Urn
+from evenrank.experiments.drawing import INK, RULE, colour, draw_lorenz, panels, styled, svg
+from evenrank.experiments.output import write_files
 
 SAMPLE_PATHS = 40
 DASHED = "tfidf"  # it lies on top of r1

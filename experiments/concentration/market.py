@@ -7,7 +7,7 @@ from numba import njit
 from numpy.typing import NDArray
 from scipy.spatial.distance import cdist
 
-from experiments.concentration.recommenders import (
+from evenrank.experiments.concentration.recommenders import (
     NONE,
     RECOMMENDERS,
     Floats,

@@ -6,7 +6,7 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from ranking.utility import underexposure
+from evenrank.ranking.utility import underexposure
 
 Floats = NDArray[np.float64]
 RECOMMENDERS = ("none", "r1", "r2", "tfidf", "discovery")

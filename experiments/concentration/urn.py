@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from scipy.optimize import brentq
 from scipy.special import expit
 
-from ranking.metrics import gini
-from retrieval.errors import InputError
+from evenrank.errors import InputError
+from evenrank.ranking.metrics import gini
 
 Floats = NDArray[np.float64]
 SWEEP_POINTS = 31

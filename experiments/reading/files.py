@@ -5,10 +5,10 @@ from pathlib import Path
 
 import polars as pl
 
-from retrieval.errors import InputError
-from retrieval.reading.columns import matching
-from retrieval.reading.formats import ROW
-from retrieval.reading.tables import Table
+from evenrank.catalog.reading.columns import matching
+from evenrank.catalog.reading.formats import ROW
+from evenrank.catalog.reading.tables import Table
+from evenrank.errors import InputError
 
 BATCH_ROWS = 1_000_000
 

@@ -11,10 +11,10 @@ import polars as pl
 from numba import njit
 from numpy.typing import NDArray
 
-from experiments.reading import values
-from experiments.reading.numbering import Numbering
-from experiments.reading.summary import MAX_TONES, UNLABELLED, Summary, summarise
-from retrieval.errors import InputError
+from evenrank.errors import InputError
+from evenrank.experiments.reading import values
+from evenrank.experiments.reading.numbering import Numbering
+from evenrank.experiments.reading.summary import MAX_TONES, UNLABELLED, Summary, summarise
 
 NEVER_SHOWN = -2
 MAX_ARMS = 50

@@ -10,13 +10,13 @@ import polars as pl
 from numba import njit
 from numpy.typing import NDArray
 
-from experiments.reading import values
-from experiments.reading.numbering import fingerprints
-from ranking.metrics import position_weights
-from retrieval.reading.cells import MISSING, without_missing
-from retrieval.reading.formats import ROW
-from retrieval.reading.ids import as_text
-from retrieval.tones import NO_PERSON, plain_name
+from evenrank.catalog.reading.cells import MISSING, without_missing
+from evenrank.catalog.reading.formats import ROW
+from evenrank.catalog.reading.ids import as_text
+from evenrank.catalog.tones import NO_PERSON, plain_name
+from evenrank.experiments.reading import values
+from evenrank.experiments.reading.numbering import fingerprints
+from evenrank.ranking.metrics import position_weights
 
 REQUIRED = ("user_id", "variant", "request_id", "ts", "focal_id", "position", "item_id", "skin_tone", "save")
 OPTIONAL = ("click", "hide", "purchase", "value", "period", "simulated")

@@ -4,14 +4,14 @@ from pathlib import Path
 
 import polars as pl
 
-from experiments.reading import values
-from experiments.reading.files import standard_names
-from retrieval.errors import InputError
-from retrieval.reading.columns import refuse_lookalikes
-from retrieval.reading.formats import ROW
-from retrieval.reading.inference import infer_readings
-from retrieval.reading.tables import Table
-from retrieval.tones import plain_name
+from evenrank.catalog.reading.columns import refuse_lookalikes
+from evenrank.catalog.reading.formats import ROW
+from evenrank.catalog.reading.inference import infer_readings
+from evenrank.catalog.reading.tables import Table
+from evenrank.catalog.tones import plain_name
+from evenrank.errors import InputError
+from evenrank.experiments.reading import values
+from evenrank.experiments.reading.files import standard_names
 
 NOT_TRAITS = ("user_id", "variant", ROW)
 

@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 import polars as pl
 
-from retrieval.errors import InputError
-from retrieval.reading.cells import READINGS, without_missing
-from retrieval.reading.formats import ROW
-from retrieval.reading.ids import as_text
-from retrieval.reading.inference import infer_readings
+from evenrank.catalog.reading.cells import READINGS, without_missing
+from evenrank.catalog.reading.formats import ROW
+from evenrank.catalog.reading.ids import as_text
+from evenrank.catalog.reading.inference import infer_readings
+from evenrank.errors import InputError
 
 TRUTH = {"0": 0, "0.0": 0, "false": 0, "no": 0, "1": 1, "1.0": 1, "true": 1, "yes": 1}
 UTC_TIME = pl.Datetime("us")

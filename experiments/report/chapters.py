@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from matplotlib.figure import Figure
 
-from experiments.drawing import styled, svg
-from experiments.outcomes import TABLE_1, effect_label
-from experiments.report import plots
-from experiments.study import Result
+from evenrank.experiments.drawing import styled, svg
+from evenrank.experiments.outcomes import TABLE_1, effect_label
+from evenrank.experiments.report import plots
+from evenrank.experiments.study import Result
 
 GROUP_OUTCOMES = TABLE_1[:3]
 MAX_PLOTTED_GROUPS = 40

@@ -2,18 +2,18 @@
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from experiments.drawing import colour
-from experiments.outcomes import OUTCOMES, effect_label
-from experiments.report.chapters import chapters
-from experiments.report.plots import tone_colours
-from experiments.report.tables import TITLES, p_value, tables
-from experiments.study import Result
-from experiments.verdict import interval, percent
+from evenrank.experiments.drawing import colour
+from evenrank.experiments.outcomes import OUTCOMES, effect_label
+from evenrank.experiments.report.chapters import chapters
+from evenrank.experiments.report.plots import tone_colours
+from evenrank.experiments.report.tables import TITLES, p_value, tables
+from evenrank.experiments.study import Result
+from evenrank.experiments.verdict import interval, percent
 
 
 def render(report: Result) -> str:
     environment = Environment(
-        loader=PackageLoader("experiments.report"),
+        loader=PackageLoader("evenrank.experiments.report"),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,

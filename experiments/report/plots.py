@@ -9,10 +9,10 @@ from matplotlib.colors import LinearSegmentedColormap, to_hex, to_rgb
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from experiments.drawing import INK, as_percent, colour, draw_lorenz, panels
-from experiments.outcomes import OUTCOMES, PER_LIST, effect_label
-from experiments.study import Result
-from experiments.verdict import percent
+from evenrank.experiments.drawing import INK, as_percent, colour, draw_lorenz, panels
+from evenrank.experiments.outcomes import OUTCOMES, PER_LIST, effect_label
+from evenrank.experiments.study import Result
+from evenrank.experiments.verdict import percent
 
 TONE_RAMP = LinearSegmentedColormap.from_list("tones", ["#f2dcc4", "#d3a273", "#96603a", "#432818"])
 UNORDERED_RAMP = LinearSegmentedColormap.from_list("groups", ["#d5e6f5", "#123f66"])

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from experiments.outcomes import OUTCOMES
-from experiments.study import Result
-from experiments.verdict import interval, percent
+from evenrank.experiments.outcomes import OUTCOMES
+from evenrank.experiments.study import Result
+from evenrank.experiments.verdict import interval, percent
 
 MODELS = {"poisson": "Poisson", "ols": "OLS", "logit": "Logit (odds)"}
 NONE = "–"

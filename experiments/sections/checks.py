@@ -4,8 +4,8 @@ import numpy as np
 import polars as pl
 from scipy.stats import chi2_contingency, chisquare
 
-from experiments.regression import adjust_for_many
-from experiments.study import LeftOut, Result, Study
+from evenrank.experiments.regression import adjust_for_many
+from evenrank.experiments.study import LeftOut, Result, Study
 
 SRM_LEVEL = 0.001
 BALANCE_LEVEL = 0.01

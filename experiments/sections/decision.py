@@ -5,9 +5,9 @@ import math
 import polars as pl
 from scipy.stats import norm
 
-from experiments.outcomes import TABLE_1
-from experiments.regression import Z_95
-from experiments.study import LeftOut, Result, Study
+from evenrank.experiments.outcomes import TABLE_1
+from evenrank.experiments.regression import Z_95
+from evenrank.experiments.study import LeftOut, Result, Study
 
 GUARDRAILS = ("saves", "purchases", "revenue")
 DECISIVE = tuple(dict.fromkeys(TABLE_1 + GUARDRAILS))

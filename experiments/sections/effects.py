@@ -4,10 +4,10 @@ from dataclasses import asdict
 
 import polars as pl
 
-from experiments.outcomes import OUTCOMES, TABLE_1
-from experiments.regression import Estimate
-from experiments.study import LeftOut, Result, Study
-from experiments.traits import grouped
+from evenrank.experiments.outcomes import OUTCOMES, TABLE_1
+from evenrank.experiments.regression import Estimate
+from evenrank.experiments.study import LeftOut, Result, Study
+from evenrank.experiments.traits import grouped
 
 OTHER_OUTCOMES = ("successful_queries", "days_active", "queries", "clicks", "hides", "purchases", "revenue")
 MAX_PROFILES = 5000  # distinct combinations of controls

@@ -4,11 +4,11 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from experiments.outcomes import NO_TONES
-from experiments.reading.log import NEVER_SHOWN
-from experiments.reading.summary import TOP
-from experiments.study import LeftOut, Result, Study
-from ranking.metrics import gini, lorenz, shares
+from evenrank.experiments.outcomes import NO_TONES
+from evenrank.experiments.reading.log import NEVER_SHOWN
+from evenrank.experiments.reading.summary import TOP
+from evenrank.experiments.study import LeftOut, Result, Study
+from evenrank.ranking.metrics import gini, lorenz, shares
 
 ENTROPY_BINS = 20
 # Did the treatment do what it was meant to? The lower half of Table C1.

@@ -5,11 +5,11 @@ import polars as pl
 from numba import njit
 from numpy.typing import NDArray
 
-from experiments.outcomes import PER_LIST
-from experiments.reading.summary import TOP
-from experiments.sections.checks import lists_with_a_repeated_position
-from experiments.sections.effects import with_controls
-from experiments.study import LeftOut, Result, Study
+from evenrank.experiments.outcomes import PER_LIST
+from evenrank.experiments.reading.summary import TOP
+from evenrank.experiments.sections.checks import lists_with_a_repeated_position
+from evenrank.experiments.sections.effects import with_controls
+from evenrank.experiments.study import LeftOut, Result, Study
 
 
 def by_query(study: Study) -> list[Result]:

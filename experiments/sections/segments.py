@@ -6,10 +6,10 @@ import numpy as np
 import polars as pl
 from scipy.stats import chi2
 
-from experiments.outcomes import TABLE_1
-from experiments.regression import adjust_for_many
-from experiments.study import LeftOut, Result, Study
-from experiments.traits import pentile
+from evenrank.experiments.outcomes import TABLE_1
+from evenrank.experiments.regression import adjust_for_many
+from evenrank.experiments.study import LeftOut, Result, Study
+from evenrank.experiments.traits import pentile
 
 NEW_USER = "trait:new_user"
 PREFERENCES = ("prefers lighter tones", "prefers deeper tones")

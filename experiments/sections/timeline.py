@@ -6,9 +6,9 @@ from datetime import timedelta
 import numpy as np
 import polars as pl
 
-from experiments.outcomes import NO_TONES, OUTCOMES, PER_LIST, TABLE_1, by_user
-from experiments.regression import Z_95, Sample, estimate
-from experiments.study import LeftOut, Result, Study
+from evenrank.experiments.outcomes import NO_TONES, OUTCOMES, PER_LIST, TABLE_1, by_user
+from evenrank.experiments.regression import Z_95, Sample, estimate
+from evenrank.experiments.study import LeftOut, Result, Study
 
 DAY = pl.col("day")
 DRIFT_PER = {"deeper_shown": "shown", "tones_listed": "queries"}  # what may drift, and what it is counted per

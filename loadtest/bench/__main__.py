@@ -1,4 +1,4 @@
-"""`python -m loadtest.bench`: evenrank beside its peers, as Markdown on standard output."""
+"""`python -m evenrank.loadtest.bench`: evenrank beside its peers, as Markdown on standard output."""
 
 import os
 import platform
@@ -13,7 +13,8 @@ from typing import Annotated
 import psutil
 import typer
 
-from loadtest.bench import (
+from evenrank.engine.load_engine import use_one_thread
+from evenrank.loadtest.bench import (
     analysis,
     cluster,
     commands,
@@ -27,10 +28,9 @@ from loadtest.bench import (
     speed,
     writes,
 )
-from loadtest.bench.case import Case
-from loadtest.bench.processes import ALL_CORES, LOAD_CORE
-from loadtest.bench.report import Report
-from service.opening import use_one_thread
+from evenrank.loadtest.bench.case import Case
+from evenrank.loadtest.bench.processes import ALL_CORES, LOAD_CORE
+from evenrank.loadtest.bench.report import Report
 
 Job = Callable[[Report], None]
 

@@ -9,10 +9,10 @@ from tempfile import TemporaryDirectory
 
 import polars as pl
 
-from loadtest.bench.processes import ALL_CORES, EVENRANK, cost_of, on_cores
-from loadtest.bench.report import Report
-from loadtest.planted import planted_log, planted_users
-from retrieval.writing import write_table
+from evenrank.catalog.writing import write_table
+from evenrank.loadtest.bench.processes import ALL_CORES, EVENRANK, cost_of, on_cores
+from evenrank.loadtest.bench.report import Report
+from evenrank.loadtest.planted import planted_log, planted_users
 
 USERS, ITEMS, FEWEST = 640_000, 500_000, 100
 GROUP_BY_USER = """

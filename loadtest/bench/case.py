@@ -16,12 +16,12 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from loadtest.bench import feedback
-from loadtest.bench.processes import EVENRANK, Cost, Server, cost_of, redis_in, serving
+from evenrank.loadtest.bench import feedback
+from evenrank.loadtest.bench.processes import EVENRANK, Cost, Server, cost_of, redis_in, serving
 
 StoreName = Literal["SQLite", "Redis"]
 STORES: tuple[StoreName, ...] = ("SQLite", "Redis")
-PEER = (sys.executable, "-m", "loadtest.bench.peer")
+PEER = (sys.executable, "-m", "evenrank.loadtest.bench.peer")
 FULL_SIZE = 1_000_000  # some targets are set for this many items only
 
 

@@ -15,23 +15,23 @@ import numpy as np
 import psutil
 import redis
 
-from loadtest.bench.load import drive, encode
-from loadtest.bench.processes import ALL_CORES, EVENRANK, cost_of, on_cores, redis_program, serving
-from loadtest.bench.report import Report
-from loadtest.catalog import write_catalog
-from retrieval.catalog import Catalog
-from retrieval.cluster.layout import GRAPH, Layout, choose_tags
-from retrieval.cluster.nodes import Call, Nodes
-from retrieval.cluster.records import element_of
-from retrieval.cluster.retriever import ClusterRetriever
-from retrieval.cluster.source import with_margin
-from retrieval.reading import CatalogFile
-from retrieval.search import SPARE
-from retrieval.source import Depth
-from service.engine import Engine
-from service.opening import opened
-from service.queries import Query
-from service.settings import Settings
+from evenrank.catalog.reading import CatalogFile
+from evenrank.catalog.table import ItemTable
+from evenrank.engine.load_engine import opened
+from evenrank.engine.pipeline import Engine
+from evenrank.engine.queries import Query
+from evenrank.engine.settings import Settings
+from evenrank.loadtest.bench.load import drive, encode
+from evenrank.loadtest.bench.processes import ALL_CORES, EVENRANK, cost_of, on_cores, redis_program, serving
+from evenrank.loadtest.bench.report import Report
+from evenrank.loadtest.catalog import write_catalog
+from evenrank.retrieval.search import SPARE
+from evenrank.retrieval.source import Depth
+from evenrank.retrieval.vector_sets.catalog import RedisCatalog
+from evenrank.retrieval.vector_sets.layout import GRAPH, Layout, choose_tags
+from evenrank.retrieval.vector_sets.records import element_of
+from evenrank.retrieval.vector_sets.source import with_margin
+from evenrank.storage.redis.nodes import Call, Nodes
 
 SCRIPT = Path(__file__).parents[2] / "deploy" / "cluster.sh"
 PORT, DIMENSIONS, K = 7200, 128, 20
@@ -89,63 +89,63 @@ class _Bare:
             node.wait(1, 600_000)
 
 
-def _generate(file: Path, items: int) -> Catalog:
+def _generate(file: Path, items: int) -> ItemTable:
     write_catalog(file, items, DIMENSIONS)
     source = CatalogFile(file)
-    catalog = Catalog.empty(source.tones, DIMENSIONS)
+    table = ItemTable.empty(source.tones, DIMENSIONS)
     for batch in source.batches():
-        catalog.append(batch)
-    return catalog
+        table.append(batch)
+    return table
 
 
-def _bare_load_rate(bare: _Bare, nodes: Nodes, catalog: Catalog) -> float:
+def _bare_load_rate(bare: _Bare, nodes: Nodes, table: ItemTable) -> float:
     """The same sets and graphs, with no attributes, no whole items, and no wait for the replicas."""
-    parts = Layout("bare", catalog.tones, choose_tags(nodes.topology.shards, catalog.rows, None)).partitions()
+    parts = Layout("bare", table.tones, choose_tags(nodes.topology.shards, table.rows, None)).partitions()
 
     def add(row: int) -> Call:
-        part = parts[(key := int(catalog.index.keys.array[row])) % len(parts)]
-        vector, group = catalog.vectors.array[row].tobytes(), catalog.groups.array[row]
+        part = parts[(key := int(table.index.keys.array[row])) % len(parts)]
+        vector, group = table.vectors.array[row].tobytes(), table.groups.array[row]
         return part.slot, ("VADD", part.sets[group], "FP32", vector, element_of(key), *GRAPH)
 
-    rows = range(catalog.rows)
+    rows = range(table.rows)
     return len(rows) / sum(bare.seconds(list(map(add, rows[at : at + PIPELINE]))) for at in rows[::PIPELINE])
 
 
-def _recall(engine: Engine, catalog: Catalog, focal_rows: list[int]) -> dict[str, float]:
-    vectors, groups, names = catalog.vectors.values, catalog.groups.values, (*catalog.tones.names, "none")
+def _recall(engine: Engine, table: ItemTable, focal_rows: list[int]) -> dict[str, float]:
+    vectors, groups, names = table.vectors.values, table.groups.values, (*table.tones.names, "none")
     hits = defaultdict(list)
     for row in focal_rows:
         cosines = vectors @ vectors[row]
         cosines[row] = -2
         for group, tone in enumerate(names):
             members = np.flatnonzero(groups == group)
-            exact = catalog.ids.texts(members[np.argsort(-cosines[members])[:K]])
-            query = Query(item_id=catalog.item(row).id, policy="utility", skin_tones=[tone])
+            exact = table.ids.texts(members[np.argsort(-cosines[members])[:K]])
+            query = Query(item_id=table.item(row).id, policy="utility", skin_tones=[tone])
             hits[tone].append(len(set(engine.related(query, 0.0).ids) & set(exact)) / len(exact))
     return {tone: float(np.mean(shares)) for tone, shares in hits.items()}
 
 
-def _report_latency(engine: Engine, bare: _Bare, catalog: Catalog, rows: list[int], report: Report) -> None:
+def _report_latency(engine: Engine, bare: _Bare, table: ItemTable, rows: list[int], report: Report) -> None:
     """Medians, taken in turns. Each side has its own focal items, so that neither warms the other's cache."""
-    retriever = engine.retriever
-    assert isinstance(retriever, ClusterRetriever)
-    everything = dict.fromkeys(range(catalog.tones.unlabelled + 1), "")
+    catalog = engine.catalog
+    assert isinstance(catalog, RedisCatalog)
+    everything = dict.fromkeys(range(table.tones.unlabelled + 1), "")
 
     def request_ms(row: int, **options: Any) -> float:
-        query, started = Query(item_id=catalog.item(row).id, **options), perf_counter()
+        query, started = Query(item_id=table.item(row).id, **options), perf_counter()
         engine.related(query, 0.0)
         return 1000 * (perf_counter() - started)
 
     def bare_ms(row: int) -> float:
-        vector = catalog.vectors.array[row].tobytes()
-        searches = retriever.fanout().searches(vector, with_margin(Depth(K, K + SPARE)).overall, everything)
+        vector = table.vectors.array[row].tobytes()
+        searches = catalog.fanout().searches(vector, with_margin(Depth(K, K + SPARE)).overall, everything)
         return 1000 * bare.seconds(list(searches.values()))
 
     turns = [(request_ms(own), bare_ms(other)) for own, other in zip(rows[::2], rows[1::2], strict=False)]
     ours, theirs = np.median(turns, axis=0).tolist()
     report.ratio("A list from the engine, ms, beside its bare VSIM calls", ours, theirs, at_most=1.5)
 
-    brand = catalog.item(0).attributes["brand"]
+    brand = table.item(0).attributes["brand"]
     rare = [{"brand": brand, "price": {"lt": 15 - at / 100}} for at in range(FILTERED_REQUESTS)]
     for name, filters in (
         ("a filter that most items pass", [{"in_stock": True}] * FILTERED_REQUESTS),
@@ -203,8 +203,8 @@ def run(scale: float, report: Report) -> None:
         bare.empty()
         (folder / "store.json").unlink(missing_ok=True)  # it names the store that was just emptied
 
-        catalog, rows = _generate(file, items), random.integers(items, size=requests)
-        bare_rate = _bare_load_rate(bare, nodes, catalog)
+        table, rows = _generate(file, items), random.integers(items, size=requests)
+        bare_rate = _bare_load_rate(bare, nodes, table)
         bare.empty()
         build = cost_of(EVENRANK, "build", file, *flags, redis_url=url)
         report.value("Bytes per item on the primaries", (bare.total("used_memory") - empty) / items)
@@ -212,13 +212,13 @@ def run(scale: float, report: Report) -> None:
         report.ratio(loading, items / build.seconds, bare_rate, at_least=0.7)
         report.value("The load's peak memory, MB", build.peak_mb)
 
-        large = _serve(flags, url, bare, catalog.ids.texts(rows))
+        large = _serve(flags, url, bare, table.ids.texts(rows))
         memory = f"A worker's resident MB, beside that at {tenth:,} items"
         report.ratio(memory, large.resident_mb, small.resident_mb, at_most=1.1)
         report.value("Requests/s for a worker's core", large.per_worker_core)
         report.value("Requests/s for a core of Redis", large.per_redis_core)
 
         with opened(folder, Settings(redis_url=url, retrieval="redis")) as (engine, _):
-            for tone, recall in _recall(engine, catalog, rows[: requests // 10].tolist()).items():
+            for tone, recall in _recall(engine, table, rows[: requests // 10].tolist()).items():
                 report.value(f"Recall@20, {tone}", recall, at_least=0.95)
-            _report_latency(engine, bare, catalog, rows.tolist(), report)
+            _report_latency(engine, bare, table, rows.tolist(), report)

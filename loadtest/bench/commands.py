@@ -4,15 +4,15 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from loadtest.bench import feedback
-from loadtest.bench.case import Case, serve
-from loadtest.bench.footprint import start_seconds
-from loadtest.bench.kernels import calls_per_second
-from loadtest.bench.peer import Peer, Query
-from loadtest.bench.processes import EVENRANK, Cost, cost_of
-from loadtest.bench.report import Report
-from loadtest.planted import planted_log
-from retrieval.writing import write_table
+from evenrank.catalog.writing import write_table
+from evenrank.loadtest.bench import feedback
+from evenrank.loadtest.bench.case import Case, serve
+from evenrank.loadtest.bench.footprint import start_seconds
+from evenrank.loadtest.bench.kernels import calls_per_second
+from evenrank.loadtest.bench.peer import Peer, Query
+from evenrank.loadtest.bench.processes import EVENRANK, Cost, cost_of
+from evenrank.loadtest.bench.report import Report
+from evenrank.loadtest.planted import planted_log
 
 LOGGED_LISTS, ANALYSED_USERS, SIMULATED_USERS = 5_000, 5_000, 200  # the smaller of each pair
 

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from loadtest.bench.case import Case, serve
-from loadtest.bench.feedback import event_batches, user_id
-from loadtest.bench.load import drive, encode
-from loadtest.bench.processes import EVENRANK, cost_of, private_mb
-from loadtest.bench.report import Report
-from loadtest.bench.speed import list_requests, timed
-from loadtest.bench.writes import new_item
+from evenrank.loadtest.bench.case import Case, serve
+from evenrank.loadtest.bench.feedback import event_batches, user_id
+from evenrank.loadtest.bench.load import drive, encode
+from evenrank.loadtest.bench.processes import EVENRANK, cost_of, private_mb
+from evenrank.loadtest.bench.report import Report
+from evenrank.loadtest.bench.speed import list_requests, timed
+from evenrank.loadtest.bench.writes import new_item
 
 OVERLOAD_SCENARIOS = 20  # a minute, at the default length of a scenario
 MOST_CONNECTIONS = 10_000

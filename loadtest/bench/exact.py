@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from loadtest.bench.peer import TONES, Floats, Rows
+from evenrank.loadtest.bench.peer import TONES, Floats, Rows
 
 K = 20
 UNLABELLED = len(TONES)

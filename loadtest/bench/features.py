@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from itertools import count
 from typing import Any
 
-from loadtest.bench.case import Case
-from loadtest.bench.feedback import event_batches, personal_requests
-from loadtest.bench.load import answers, drive, encode
-from loadtest.bench.report import Report
-from loadtest.bench.writes import new_item
+from evenrank.loadtest.bench.case import Case
+from evenrank.loadtest.bench.feedback import event_batches, personal_requests
+from evenrank.loadtest.bench.load import answers, drive, encode
+from evenrank.loadtest.bench.report import Report
+from evenrank.loadtest.bench.writes import new_item
 
 Requests = Iterator[bytes]
 LOGGED_LISTS = 2_000  # so that erasing a user has something to do

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import expit, logit
 from scipy.stats import zscore
 
-from loadtest.bench.load import answers, encode
+from evenrank.loadtest.bench.load import answers, encode
 
 USERS, EVENT_USERS = 1_000, 99_999
 TRAINING_LISTS = 4_000

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 
-from loadtest.bench.case import Case
-from loadtest.bench.features import lists_of
-from loadtest.bench.load import drive
-from loadtest.bench.processes import ALL_CORES, EVENRANK, Server, private_mb, serving, wait_until
-from loadtest.bench.report import Report
+from evenrank.loadtest.bench.case import Case
+from evenrank.loadtest.bench.features import lists_of
+from evenrank.loadtest.bench.load import drive
+from evenrank.loadtest.bench.processes import ALL_CORES, EVENRANK, Server, private_mb, serving, wait_until
+from evenrank.loadtest.bench.report import Report
 
 LOAD_SCENARIOS = 10  # long enough for exposure counts to cover most of a large catalog
 

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from pyversity import diversify
 
-from loadtest.bench.case import Case
-from loadtest.bench.exact import UNLABELLED, Exact, K
-from loadtest.bench.report import Report
-from ranking.diversify import Diversifier
+from evenrank.loadtest.bench.case import Case
+from evenrank.loadtest.bench.exact import UNLABELLED, Exact, K
+from evenrank.loadtest.bench.report import Report
+from evenrank.ranking.diversify import Diversifier
 
 INPUTS = 50  # different ones in turn, so that the processor cannot learn the branches of one
 
@@ -33,7 +33,7 @@ def dpp(case: Case, report: Report) -> None:
     focal, one_hot = case.random.integers(case.items, size=INPUTS), np.eye(UNLABELLED + 1, dtype=np.float32)
     for size in (200, min(1000, case.items - 1)):
         rows, cosines = exact.nearest(exact.vectors[focal], size, focal)
-        utilities, liftable = exact.relevance(cosines, cosines).astype(np.float64), np.ones(size, np.bool_)
+        utilities, above_floor = exact.relevance(cosines, cosines).astype(np.float64), np.ones(size, np.bool_)
         inputs = [
             (utilities[at], cosines[at], exact.groups[rows[at]], exact.vectors[rows[at]])
             for at in range(INPUTS)
@@ -41,9 +41,9 @@ def dpp(case: Case, report: Report) -> None:
         tone, content, on_tones, on_embeddings = (
             calls_per_second(calls, case.seconds / 3)
             for calls in (
-                [partial(select, utility, groups, liftable, K) for utility, _, groups, _ in inputs],
+                [partial(select, utility, groups, above_floor, K) for utility, _, groups, _ in inputs],
                 [
-                    partial(select, utility, groups, liftable, K, vectors=vectors, content=0.5)
+                    partial(select, utility, groups, above_floor, K, vectors=vectors, content=0.5)
                     for utility, _, groups, vectors in inputs
                 ],
                 [partial(diversify, one_hot[groups], scores, K) for _, scores, groups, _ in inputs],

@@ -2,11 +2,11 @@
 
 from statistics import median
 
-from loadtest.bench.case import Case, StoreName
-from loadtest.bench.feedback import personal_requests
-from loadtest.bench.processes import Server
-from loadtest.bench.report import Report
-from loadtest.bench.speed import focal_ids, list_requests, timed
+from evenrank.loadtest.bench.case import Case, StoreName
+from evenrank.loadtest.bench.feedback import personal_requests
+from evenrank.loadtest.bench.processes import Server
+from evenrank.loadtest.bench.report import Report
+from evenrank.loadtest.bench.speed import focal_ids, list_requests, timed
 
 LOAD = 0.7  # of the peer's capacity
 RUNS, RUN_LENGTH = 3, 2.5  # the length is in scenarios

@@ -17,8 +17,8 @@ from typing import Any, NamedTuple
 import psutil
 import redis
 
-from loadtest.bench.load import answers, drive, encode
-from loadtest.bench.report import Missing
+from evenrank.loadtest.bench.load import answers, drive, encode
+from evenrank.loadtest.bench.report import Missing
 
 EVENRANK = str(Path(sys.executable).with_name("evenrank"))
 ALL_CORES = sorted(os.sched_getaffinity(0))

@@ -10,17 +10,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from pyversity import Strategy, diversify
 
-from loadtest.bench.case import Case
-from loadtest.bench.exact import UNLABELLED, Exact, K
-from loadtest.bench.peer import CANDIDATES, TONES, Rows
-from loadtest.bench.processes import EVENRANK, cost_of
-from loadtest.bench.report import Missing, Report
-from ranking.metrics import div_at_k, shares
-from service.engine import Engine
-from service.jobs.evaluate import measure
-from service.opening import opened
-from service.queries import Query
-from service.settings import Settings
+from evenrank.engine.load_engine import opened
+from evenrank.engine.pipeline import Engine
+from evenrank.engine.queries import Query
+from evenrank.engine.settings import Settings
+from evenrank.jobs.evaluate import measure
+from evenrank.loadtest.bench.case import Case
+from evenrank.loadtest.bench.exact import UNLABELLED, Exact, K
+from evenrank.loadtest.bench.peer import CANDIDATES, TONES, Rows
+from evenrank.loadtest.bench.processes import EVENRANK, cost_of
+from evenrank.loadtest.bench.report import Missing, Report
+from evenrank.ranking.metrics import div_at_k, shares
 
 KEEP = 0.97
 FOCAL_ITEMS, TRIAL_ITEMS, RECALL_QUERIES, SKEWED_REQUESTS = 2_000, 100, 500, 20_000

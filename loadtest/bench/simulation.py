@@ -12,16 +12,16 @@ from tempfile import TemporaryDirectory
 
 import tomli_w
 
-from loadtest.bench.load import drive, encode
-from loadtest.bench.processes import EVENRANK, LOAD_CORE, SERVER_CORE, cost_of, on_cores, serving
-from loadtest.bench.report import Report
-from loadtest.shoppers import DEFAULT_DAYS, DEFAULT_USERS
-from loadtest.shoppers.local import LocalShop
-from loadtest.shoppers.trial import THREE_ARMS, Plan, Trial, run_trial
-from service.opening import opened, use_one_thread
-from service.settings import Settings
-from service.stores.base import open_store
-from service.stores.journals import publish_model
+from evenrank.engine.load_engine import opened, use_one_thread
+from evenrank.engine.model_store import publish_model
+from evenrank.engine.settings import Settings
+from evenrank.loadtest.bench.load import drive, encode
+from evenrank.loadtest.bench.processes import EVENRANK, LOAD_CORE, SERVER_CORE, cost_of, on_cores, serving
+from evenrank.loadtest.bench.report import Report
+from evenrank.loadtest.shoppers import DEFAULT_DAYS, DEFAULT_USERS
+from evenrank.loadtest.shoppers.local import LocalShop
+from evenrank.loadtest.shoppers.trial import THREE_ARMS, Plan, Trial, run_trial
+from evenrank.storage.open_store import open_store
 
 ITEMS, HTTP_SECONDS, WARM_UP = 20_000, 10, Plan(users=600, days=2)
 

@@ -7,11 +7,11 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from loadtest.bench.case import STORES, Case
-from loadtest.bench.feedback import personal_requests
-from loadtest.bench.load import Load, answers, drive, encode
-from loadtest.bench.processes import Server
-from loadtest.bench.report import Report
+from evenrank.loadtest.bench.case import STORES, Case
+from evenrank.loadtest.bench.feedback import personal_requests
+from evenrank.loadtest.bench.load import Load, answers, drive, encode
+from evenrank.loadtest.bench.processes import Server
+from evenrank.loadtest.bench.report import Report
 
 WARM_UP = 0.15  # of a scenario's length
 MOST_PER_SECOND = 15_000  # enough different requests that none is sent twice

@@ -11,13 +11,13 @@ from typing import Any
 import msgspec
 import redis
 
-from loadtest.bench.case import STORES, Case, serve, store_in
-from loadtest.bench.feedback import BATCH, event_batches
-from loadtest.bench.load import answers, drive, encode
-from loadtest.bench.peer import TONES
-from loadtest.bench.report import Report
-from loadtest.bench.speed import focal_ids, timed
-from retrieval.data_folder import DataFolder
+from evenrank.catalog.data_folder import DataFolder
+from evenrank.loadtest.bench.case import STORES, Case, serve, store_in
+from evenrank.loadtest.bench.feedback import BATCH, event_batches
+from evenrank.loadtest.bench.load import answers, drive, encode
+from evenrank.loadtest.bench.peer import TONES
+from evenrank.loadtest.bench.report import Report
+from evenrank.loadtest.bench.speed import focal_ids, timed
 
 BATCHES_PER_SECOND = 300  # sizes the run; both sides write the same events
 LIVE_CHANGES = 10_000

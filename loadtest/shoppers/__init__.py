@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from retrieval.errors import InputError
+from evenrank.errors import InputError
 
 DEFAULT_USERS, DEFAULT_DAYS = 30_000, 28
 TONE_MATTERS = frozendict(fashion=0.0, foundation=1.0)

@@ -8,9 +8,9 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from loadtest.shoppers.people import Tastes
-from loadtest.shoppers.shelf import NO_TONE, Looks, Rows
-from service.stores.records import EventType
+from evenrank.loadtest.shoppers.item_traits import NO_TONE, Looks, Rows
+from evenrank.loadtest.shoppers.people import Tastes
+from evenrank.storage.records import EventType
 
 ACTIONS: tuple[EventType, ...] = ("click", "save", "hide")
 CLICK, SAVE, HIDE = range(3)

@@ -1,13 +1,13 @@
 """A shop in this process: the engine, doing to its state what a service would."""
 
-from loadtest.shoppers.crowd import Served
-from loadtest.shoppers.ledger import Ledger
-from retrieval.catalog import Catalog
-from retrieval.errors import InputError
-from service.engine import Engine
-from service.queries import Query
-from service.staging import Stage, better_model
-from service.stores.records import Event
+from evenrank.catalog.table import ItemTable
+from evenrank.engine.pipeline import Engine
+from evenrank.engine.queries import Query
+from evenrank.errors import InputError
+from evenrank.jobs.simulation_hooks import Stage, better_model
+from evenrank.loadtest.shoppers.memory_log import Ledger
+from evenrank.loadtest.shoppers.sessions import Served
+from evenrank.storage.records import Event
 
 LISTS_AT_ONCE = 50
 
@@ -17,14 +17,14 @@ class LocalShop:
         self.engine, self.ledger = engine, Ledger()
 
     def first_screen(self, now: float) -> int:
-        return self.engine.policies.standard.first_screen
+        return self.engine.arms.standard.first_screen
 
-    def catalog(self, now: float) -> Catalog:
-        return next(self.engine.retriever.scan())[0]  # a private copy is one part
+    def catalog(self, now: float) -> ItemTable:
+        return next(self.engine.catalog.scan())[0]  # a private copy is one part
 
     def arrange(self, stage: Stage, now: float) -> None:
         old = self.engine
-        self.engine = Engine(old.retriever, stage.applied_to(old.settings), old.model, old.exposure)
+        self.engine = old.with_settings(stage.applied_to(old.settings), old.exposure)
 
     def lists(self, user_ids: list[str], focal_ids: list[str], now: float) -> list[Served]:
         engine, users = self.engine, self.ledger.users(user_ids)
@@ -44,7 +44,7 @@ class LocalShop:
 
     def _batches(self, queries: list[Query]) -> list[list[int]]:
         """A discovery list steers the next one. The others can be made together, which is faster."""
-        alone, together, choose = [], [], self.engine.policies.choose
+        alone, together, choose = [], [], self.engine.arms.choose
         for at, query in enumerate(queries):
             if choose(query, self.engine.running).defaults["policy"] == "discovery":
                 alone.append([at])

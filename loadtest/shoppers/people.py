@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from loadtest.shoppers.shelf import NO_TONE, Floats, Rows, Shelf
+from evenrank.loadtest.shoppers.item_traits import NO_TONE, Floats, Rows, Shelf
 
 COUNTRIES = {"US": 0.79, "GB": 0.08, "CA": 0.06, "AU": 0.045, "IE": 0.015, "NZ": 0.01}
 NEW_A_DAY = 0.05 / 28  # the share who join on each day from the experiment's start

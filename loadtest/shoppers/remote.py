@@ -8,15 +8,15 @@ import httpx
 import msgspec
 import numpy as np
 
-from loadtest.shoppers.crowd import Served
-from retrieval.catalog import Catalog
-from retrieval.errors import InputError
-from retrieval.items import ItemBatch
-from retrieval.keys import keys_of
-from retrieval.tones import Tones
-from service.settings import Settings
-from service.staging import CatalogPart, Stage
-from service.stores.records import Event
+from evenrank.catalog.items import ItemBatch
+from evenrank.catalog.keys import keys_of
+from evenrank.catalog.table import ItemTable
+from evenrank.catalog.tones import Tones
+from evenrank.engine.settings import Settings
+from evenrank.errors import InputError
+from evenrank.jobs.simulation_hooks import CatalogPart, Stage
+from evenrank.loadtest.shoppers.sessions import Served
+from evenrank.storage.records import Event
 
 SIMULATED_TIME = "X-Evenrank-Simulated-Time"
 EVENTS_AT_ONCE, ATTEMPTS, TIMEOUT_SECONDS = 2_000, 5, 600
@@ -66,9 +66,9 @@ class RemoteShop(Storefront):
     def first_screen(self, now: float) -> int:
         return int(self._json("GET", "/simulation", now)["first_screen"])
 
-    def catalog(self, now: float) -> Catalog:
+    def catalog(self, now: float) -> ItemTable:
         part = self._part(0, now)
-        catalog = Catalog.empty(Tones(part.tones), part.dimensions)
+        catalog = ItemTable.empty(Tones(part.tones), part.dimensions)
         while count := len(part.ids):
             vectors = np.frombuffer(part.vectors, np.float32).reshape(count, -1)
             groups = np.frombuffer(part.groups, np.int8)

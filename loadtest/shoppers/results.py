@@ -8,11 +8,11 @@ import numpy as np
 import polars as pl
 from scipy.stats import sem, t
 
-from experiments.reading.summary import TOP
-from loadtest.shoppers.choice import ACTIONS, SAVE
-from loadtest.shoppers.crowd import Wave
-from loadtest.shoppers.shelf import Rows
-from loadtest.shoppers.trial import DAY, Trial
+from evenrank.experiments.reading.summary import TOP
+from evenrank.loadtest.shoppers.choice import ACTIONS, SAVE
+from evenrank.loadtest.shoppers.item_traits import Rows
+from evenrank.loadtest.shoppers.sessions import Wave
+from evenrank.loadtest.shoppers.trial import DAY, Trial
 
 
 class MatchedChange(NamedTuple):

@@ -4,18 +4,18 @@ from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from experiments.analysis import analyze
-from experiments.output import check_folder
-from experiments.reading.summary import TOP
-from loadtest.shoppers.local import LocalShop
-from loadtest.shoppers.remote import RemoteShop
-from loadtest.shoppers.results import log_frames, matched_saves, users_table
-from loadtest.shoppers.trial import Plan, Trial, run_trial
-from retrieval.errors import InputError
-from retrieval.writing import write_table
-from service.opening import opened, use_one_thread
-from service.private_copy import private_copy
-from service.settings import Settings
+from evenrank.catalog.writing import write_table
+from evenrank.engine.load_engine import opened, use_one_thread
+from evenrank.engine.settings import Settings
+from evenrank.errors import InputError
+from evenrank.experiments.analysis import analyze
+from evenrank.experiments.output import check_folder
+from evenrank.experiments.reading.summary import TOP
+from evenrank.jobs.private_copy import private_copy
+from evenrank.loadtest.shoppers.local import LocalShop
+from evenrank.loadtest.shoppers.remote import RemoteShop
+from evenrank.loadtest.shoppers.results import log_frames, matched_saves, users_table
+from evenrank.loadtest.shoppers.trial import Plan, Trial, run_trial
 
 
 def rehearse(data: Path, settings: Settings, plan: Plan, url: str | None = None) -> Trial:

@@ -1,4 +1,4 @@
-"""`python -m loadtest.shoppers.sweep`: the simulation over several seeds, as the tables of the manual."""
+"""`python -m evenrank.loadtest.shoppers.sweep`: the simulation over several seeds, as the tables of the manual."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,18 +8,18 @@ from typing import Annotated, Literal
 
 import typer
 
-from experiments.preparation import prepare
-from experiments.reading.log import reduce_log
-from experiments.sections import effects, exposure, timeline
-from experiments.study import Result
-from experiments.verdict import SIMULATED, percent
-from loadtest.shoppers import DEFAULT_DAYS, TONE_MATTERS_HELP, parse_tone_matters
-from loadtest.shoppers.results import log_frames, matched_saves
-from loadtest.shoppers.simulation import rehearse
-from loadtest.shoppers.trial import THREE_ARMS, Plan
-from retrieval.errors import InputError
-from retrieval.reading.formats import ROW
-from service.settings import Experiment, Ranking, Settings, Variant
+from evenrank.catalog.reading.formats import ROW
+from evenrank.engine.settings import Experiment, Ranking, Settings, Variant
+from evenrank.errors import InputError
+from evenrank.experiments.preparation import prepare
+from evenrank.experiments.reading.log import reduce_log
+from evenrank.experiments.sections import effects, exposure, timeline
+from evenrank.experiments.study import Result
+from evenrank.experiments.verdict import SIMULATED, percent
+from evenrank.loadtest.shoppers import DEFAULT_DAYS, TONE_MATTERS_HELP, parse_tone_matters
+from evenrank.loadtest.shoppers.results import log_frames, matched_saves
+from evenrank.loadtest.shoppers.simulation import rehearse
+from evenrank.loadtest.shoppers.trial import THREE_ARMS, Plan
 
 FIRST_SCREENS, THETAS = (4, 8, 12, 20), (Ranking().theta, 40.0)
 SCREEN_ARMS = Experiment(

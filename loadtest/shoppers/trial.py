@@ -9,15 +9,15 @@ from time import perf_counter
 import numpy as np
 from tqdm import tqdm
 
-from loadtest.shoppers.crowd import Crowd, Wave
-from loadtest.shoppers.local import LocalShop
-from loadtest.shoppers.people import draw_people
-from loadtest.shoppers.remote import RemoteShop
-from loadtest.shoppers.shelf import Rows, stock_shelf
-from retrieval.errors import InputError
-from service.policies import arm_of
-from service.settings import Experiment, Variant
-from service.staging import Stage
+from evenrank.engine.arms import arm_of
+from evenrank.engine.settings import Experiment, Variant
+from evenrank.errors import InputError
+from evenrank.jobs.simulation_hooks import Stage
+from evenrank.loadtest.shoppers.item_traits import Rows, stock_shelf
+from evenrank.loadtest.shoppers.local import LocalShop
+from evenrank.loadtest.shoppers.people import draw_people
+from evenrank.loadtest.shoppers.remote import RemoteShop
+from evenrank.loadtest.shoppers.sessions import Crowd, Wave
 
 START = datetime(2027, 2, 1, 12, tzinfo=UTC).timestamp()  # of the experiment, whenever it is simulated
 DAY = 86_400.0

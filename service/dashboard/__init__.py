@@ -2,8 +2,8 @@
 
 from fastapi import APIRouter
 
-from service.dashboard import browsing, gaps, labels, pictures, reports, stats
-from service.dashboard.pages import mount
+from evenrank.service.dashboard import browsing, gaps, labels, pictures, reports, stats
+from evenrank.service.dashboard.pages import mount
 
 __all__ = ["ROUTERS", "mount"]
 

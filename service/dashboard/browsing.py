@@ -5,12 +5,12 @@ from typing import Annotated, Any, TypedDict
 from fastapi import APIRouter, Query
 from pydantic import BaseModel, ConfigDict, Field
 
-from retrieval.keys import keys_of
-from service.dashboard.cards import Card, card_of
-from service.dashboard.search import browse, search
-from service.dashboard.turns import Turns, in_turns
-from service.http.routing import CurrentWorker
-from service.queries import STRICT, Id
+from evenrank.catalog.keys import keys_of
+from evenrank.engine.queries import STRICT, Id
+from evenrank.service.dashboard.cards import Card, card_of
+from evenrank.service.dashboard.cooperative_scan import Turns, in_turns
+from evenrank.service.dashboard.search import browse, search
+from evenrank.service.http.routing import CurrentWorker
 
 router = APIRouter(prefix="/catalog", tags=["Catalog"])
 MAX_LOOKUP = 1_001  # two lists of 500, and their focal item
@@ -46,13 +46,13 @@ class LookedUp(TypedDict):
 @router.get("")
 async def catalog_facts(worker: CurrentWorker) -> Facts:
     """The tones from light to dark, the attributes that filters can name, and a request's defaults."""
-    retriever, policy = worker.engine.retriever, worker.engine.policies.standard
+    catalog, policy = worker.engine.catalog, worker.engine.arms.standard
     return Facts(
-        snapshot=retriever.name,
-        items=retriever.size,
-        dimensions=retriever.dimensions,
-        tones=list(retriever.tones.names),
-        attributes=await worker.using_catalog(lambda: list(retriever.attribute_names)),
+        snapshot=catalog.name,
+        items=catalog.size,
+        dimensions=catalog.dimensions,
+        tones=list(catalog.tones.names),
+        attributes=await worker.using_catalog(lambda: list(catalog.attribute_names)),
         defaults=policy.defaults,
         floor=policy.floor,
         first_screen=policy.first_screen,
@@ -72,7 +72,7 @@ async def find_items(
         items = search(turns, q, limit) if q.strip() else browse(turns, seed, limit)
         return Found(items=items, complete=not turns.cut_short)
 
-    return await in_turns(worker.engine.retriever, find)
+    return await in_turns(worker.engine.catalog, find)
 
 
 @router.post("/lookup")
@@ -80,8 +80,8 @@ async def look_up_items(body: Lookup, worker: CurrentWorker) -> LookedUp:
     """Several items at once, in the order asked for."""
 
     def look_up(turns: Turns) -> list[Card]:
-        return [card_of(catalog, row) for catalog, rows in turns.gather(keys_of(body.ids)) for row in rows]
+        return [card_of(table, row) for table, rows in turns.gather(keys_of(body.ids)) for row in rows]
 
-    items = await in_turns(worker.engine.retriever, look_up)
+    items = await in_turns(worker.engine.catalog, look_up)
     known = {card["id"] for card in items}
     return LookedUp(items=items, unknown=[item_id for item_id in body.ids if item_id not in known])

@@ -2,10 +2,10 @@
 
 from typing import Any, TypedDict
 
-from retrieval.attributes import attribute_name
-from retrieval.catalog import Catalog
-from retrieval.columns import Ragged
-from retrieval.keys import Rows
+from evenrank.catalog.attributes import attribute_name
+from evenrank.catalog.columns import Ragged
+from evenrank.catalog.keys import Rows
+from evenrank.catalog.table import ItemTable
 
 
 class Card(TypedDict):
@@ -18,20 +18,20 @@ class Card(TypedDict):
     attributes: dict[str, Any]
 
 
-def card_of(catalog: Catalog, row: int) -> Card:
-    item = catalog.item(row)
+def card_of(table: ItemTable, row: int) -> Card:
+    item = table.item(row)
     attributes = {attribute_name(name): value for name, value in item.attributes.items()}
     titles = (str(attributes.get(name, "")).strip() for name in ("title", "name"))
     return Card(
         id=item.id,
         title=next(filter(None, titles), item.id),
-        skin_tone=catalog.tones.name_of(item.group),
+        skin_tone=table.tones.name_of(item.group),
         skin_tone_label=item.label,
         attributes=attributes,
     )
 
 
-def documents(catalog: Catalog, rows: Rows) -> list[str]:
+def documents(table: ItemTable, rows: Rows) -> list[str]:
     """Each row's `[label, attributes]` as JSON, for work on more rows than it pays to decode."""
-    columns = catalog.columns()
+    columns = table.columns()
     return Ragged(columns["document-spans"], columns["documents"]).texts(rows)

@@ -4,10 +4,10 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
-from service.dashboard.turns import Turns, in_turns
-from service.http.routing import CurrentWorker
-from service.jobs.gaps import Gaps, busiest_ids, supply_gaps
-from service.jobs.slates import sample_ids
+from evenrank.jobs.gaps import Gaps, busiest_ids, supply_gaps
+from evenrank.jobs.slates import sample_ids
+from evenrank.service.dashboard.cooperative_scan import Turns, in_turns
+from evenrank.service.http.routing import CurrentWorker
 
 router = APIRouter(prefix="/catalog", tags=["Catalog"])
 SAMPLED_AT_ONCE = 32_768
@@ -39,4 +39,4 @@ async def find_gaps(
         gaps = supply_gaps(engine, turns.over(dict.fromkeys(focal_ids)), group_by, limit)
         return LiveGaps(**gaps, complete=not turns.cut_short)
 
-    return await in_turns(engine.retriever, find, seconds=20)
+    return await in_turns(engine.catalog, find, seconds=20)

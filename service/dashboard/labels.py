@@ -8,17 +8,17 @@ from typing import Annotated, Literal, TypedDict
 import numpy as np
 from fastapi import APIRouter, Query, Response
 
-from ranking.arrays import Floats
-from retrieval.catalog import Catalog
-from retrieval.changes import TONE
-from retrieval.keys import Keys, Rows, key_of, keys_of
-from service.dashboard.cards import Card, card_of, documents
-from service.dashboard.turns import Turns, in_turns
-from service.exposure import Exposure
-from service.http.errors import Refusal
-from service.http.routing import CurrentWorker
-from service.stores import journals
-from service.stores.base import Store, read_all
+from evenrank.catalog.changes import TONE
+from evenrank.catalog.keys import Keys, Rows, key_of, keys_of
+from evenrank.catalog.table import ItemTable
+from evenrank.engine.exposure import Exposure
+from evenrank.ranking.arrays import Floats
+from evenrank.service.dashboard.cards import Card, card_of, documents
+from evenrank.service.dashboard.cooperative_scan import Turns, in_turns
+from evenrank.service.http.errors import Refusal
+from evenrank.service.http.routing import CurrentWorker
+from evenrank.storage import journals
+from evenrank.storage.open_store import Store, read_all
 
 router = APIRouter(prefix="/catalog", tags=["Catalog"])
 TYPES = {"csv": "text/csv", "jsonl": "application/x-ndjson"}
@@ -40,15 +40,15 @@ class _Queue:
 
     def __init__(self, length: int) -> None:
         self._length = length
-        self._places: dict[int, tuple[Catalog, int]] = {}  # by key
+        self._places: dict[int, tuple[ItemTable, int]] = {}  # by key
 
     @property
     def is_full(self) -> bool:
         return len(self._places) >= self._length
 
-    def extend(self, catalog: Catalog, rows: Rows) -> None:
+    def extend(self, table: ItemTable, rows: Rows) -> None:
         for row in [] if self.is_full else rows[: self._length].tolist():
-            self._places.setdefault(int(catalog.index.keys.array[row]), (catalog, row))
+            self._places.setdefault(int(table.index.keys.array[row]), (table, row))
 
     def cards(self, start: int) -> list[Card]:
         return [card_of(*place) for place in list(self._places.values())[start : self._length]]
@@ -69,17 +69,17 @@ async def unlabelled_items(
 
     def find(turns: Turns) -> tuple[list[Card], int, bool]:
         queue = _Queue(offset + limit)
-        for catalog, rows in turns.gather(keys):
-            queue.extend(catalog, _without_label(catalog, rows))
+        for table, rows in turns.gather(keys):
+            queue.extend(table, _without_label(table, rows))
             if queue.is_full:
                 break
         total = 0
-        for catalog, rows in turns.scan():  # those never shown come last
-            queue.extend(catalog, waiting := _without_label(catalog, rows))
+        for table, rows in turns.scan():  # those never shown come last
+            queue.extend(table, waiting := _without_label(table, rows))
             total += len(waiting)
         return queue.cards(offset), total, not turns.cut_short
 
-    cards, total, complete = await in_turns(worker.engine.retriever, find, seconds=10)
+    cards, total, complete = await in_turns(worker.engine.catalog, find, seconds=10)
     items = await asyncio.to_thread(_with_counts, cards, keys, counts)
     return Unlabelled(items=items, total=total, complete=complete)
 
@@ -96,13 +96,13 @@ async def export_labels(worker: CurrentWorker, format: Literal["csv", "jsonl"] =
     await worker.catch_up()
 
     def collect(turns: Turns) -> list[tuple[str, str, str]]:
-        cards = (card_of(catalog, row) for catalog, rows in turns.gather(keys) for row in turns.over(rows))
+        cards = (card_of(table, row) for table, rows in turns.gather(keys) for row in turns.over(rows))
         found = [(card["id"], card["title"], label) for card in cards if (label := card["skin_tone_label"])]
         if turns.cut_short:
             raise Refusal(503, "the service is too busy to export every label; try again later")
         return found
 
-    rows = await in_turns(worker.engine.retriever, collect, seconds=120)
+    rows = await in_turns(worker.engine.catalog, collect, seconds=120)
     content = await asyncio.to_thread(_written, rows, format)
     headers = {"Content-Disposition": f'attachment; filename="labels.{format}"'}
     return Response(content, media_type=TYPES[format], headers=headers)
@@ -120,9 +120,9 @@ def _with_counts(cards: list[Card], keys: Keys, counts: Floats) -> list[Waiting]
     return [Waiting(**card, shown=shown.get(key_of(card["id"]), 0.0)) for card in cards]
 
 
-def _without_label(catalog: Catalog, rows: Rows) -> Rows:
-    rows = rows[catalog.groups.array[rows] == catalog.tones.unlabelled]
-    waiting: Rows = rows.compress([document.startswith("[null") for document in documents(catalog, rows)])
+def _without_label(table: ItemTable, rows: Rows) -> Rows:
+    rows = rows[table.groups.array[rows] == table.tones.unlabelled]
+    waiting: Rows = rows.compress([document.startswith("[null") for document in documents(table, rows)])
     return waiting
 
 
@@ -136,7 +136,7 @@ def _labelled_live(store: Store) -> Keys:
 def _written(rows: list[tuple[str, str, str]], extension: str) -> bytes:
     import polars as pl  # only here, or every worker would hold it
 
-    from retrieval.writing import write_table
+    from evenrank.catalog.writing import write_table
 
     frame = pl.DataFrame(rows, dict.fromkeys(COLUMNS, pl.String), orient="row")
     with tempfile.TemporaryDirectory() as folder:

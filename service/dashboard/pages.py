@@ -6,8 +6,8 @@ from pathlib import Path
 from fastapi import FastAPI
 from fastapi.responses import FileResponse
 
-from service.http.errors import Refusal
-from service.http.routing import CurrentWorker
+from evenrank.service.http.errors import Refusal
+from evenrank.service.http.routing import CurrentWorker
 
 STATIC = Path(__file__).with_name("static")
 # Named here, because a system's own table can have .js as plain text, which a browser will not run.

@@ -14,10 +14,10 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
-from retrieval.attributes import attribute_name
-from retrieval.errors import UnknownItem
-from service.http.errors import Refusal
-from service.http.routing import CurrentWorker
+from evenrank.catalog.attributes import attribute_name
+from evenrank.errors import UnknownItem
+from evenrank.service.http.errors import Refusal
+from evenrank.service.http.routing import CurrentWorker
 
 router = APIRouter(prefix="/catalog", tags=["Catalog"])
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")
@@ -32,7 +32,7 @@ async def item_picture(
     side: Annotated[int, Query(ge=16, le=1024, description="The longest side, in pixels.")] = 320,
 ) -> Response:
     """A thumbnail of the item's `image_path`, if that matches its `image_sha256` or is under DATA/pictures."""
-    item = await worker.using_catalog(worker.engine.retriever.item, id)
+    item = await worker.using_catalog(worker.engine.catalog.item, id)
     if item is None:
         raise UnknownItem(id)
     attributes = {attribute_name(name): str(value) for name, value in item.attributes.items()}

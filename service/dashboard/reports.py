@@ -8,9 +8,9 @@ import msgspec
 from fastapi import APIRouter
 from fastapi.responses import HTMLResponse
 
-from service.http.errors import Refusal
-from service.http.routing import CurrentWorker
-from service.http.worker import Worker
+from evenrank.service.http.errors import Refusal
+from evenrank.service.http.routing import CurrentWorker
+from evenrank.service.http.worker import Worker
 
 router = APIRouter(tags=["Operations"])
 INERT = "sandbox; default-src 'none'; style-src 'unsafe-inline'; img-src data:"
@@ -53,7 +53,7 @@ class _Stored(msgspec.Struct):
 def list_experiments(worker: CurrentWorker) -> Experiments:
     """The experiments in the settings, each with its report. `other_reports` have none of their names."""
     reports = {name: report for name, folder in _folders(worker).items() if (report := _read(folder))}
-    usual = worker.engine.policies.standard.defaults["policy"]
+    usual = worker.engine.arms.standard.defaults["policy"]
     experiments = [
         Experiment(
             name=experiment.name,

@@ -6,9 +6,9 @@ from itertools import islice
 import msgspec
 import numpy as np
 
-from retrieval.keys import keys_of
-from service.dashboard.cards import Card, card_of, documents
-from service.dashboard.turns import Turns
+from evenrank.catalog.keys import keys_of
+from evenrank.service.dashboard.cards import Card, card_of, documents
+from evenrank.service.dashboard.cooperative_scan import Turns
 
 SLICES_AFTER_AN_ID = 25  # who gave an exact id should not wait for a search of everything
 CONSIDERED = 200  # matches, among which those with the words in their title come first
@@ -24,12 +24,12 @@ class _Word:
 def search(turns: Turns, text: str, limit: int) -> list[Card]:
     """The item with exactly that id, then items that hold every word, whatever the letter case."""
     text = text.strip()
-    found = [card_of(catalog, row) for catalog, rows in turns.gather(keys_of([text])) for row in rows]
+    found = [card_of(table, row) for table, rows in turns.gather(keys_of([text])) for row in rows]
     words = [_Word(word) for word in sorted(dict.fromkeys(text.casefold().split()), key=len, reverse=True)]
-    for catalog, rows in islice(turns.scan(), SLICES_AFTER_AN_ID if found else None):
-        ids = catalog.ids.texts(rows)
-        matches = _matching(words, ids, documents(catalog, rows))[:CONSIDERED]
-        found += (card_of(catalog, rows[at]) for at in matches if ids[at] != text)
+    for table, rows in islice(turns.scan(), SLICES_AFTER_AN_ID if found else None):
+        ids = table.ids.texts(rows)
+        matches = _matching(words, ids, documents(table, rows))[:CONSIDERED]
+        found += (card_of(table, rows[at]) for at in matches if ids[at] != text)
         if len(found) >= max(limit, CONSIDERED):
             break
 
@@ -58,9 +58,9 @@ def _matching(words: list[_Word], ids: list[str], described: list[str]) -> list[
 def browse(turns: Turns, seed: int, limit: int) -> list[Card]:
     """Items at random, from as few parts of the catalog as it takes."""
     random, found = np.random.default_rng(seed), list[Card]()
-    for catalog, rows in turns.retriever.scan():
+    for table, rows in turns.catalog.scan():
         chosen = random.choice(rows, min(len(rows), limit - len(found)), replace=False)
-        found += (card_of(catalog, row) for row in chosen)
+        found += (card_of(table, row) for row in chosen)
         if len(found) == limit:
             break
     return found

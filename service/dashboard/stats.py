@@ -6,10 +6,10 @@ from typing import TypedDict
 import numpy as np
 from fastapi import APIRouter
 
-from ranking.arrays import Floats
-from ranking.metrics import gini, lorenz, shares
-from service.exposure import SAVES
-from service.http.metrics import (
+from evenrank.engine.exposure import SAVES
+from evenrank.ranking.arrays import Floats
+from evenrank.ranking.metrics import gini, lorenz, shares
+from evenrank.service.http.metrics import (
     BOUNDS,
     COVERED,
     DEGRADED,
@@ -23,7 +23,7 @@ from service.http.metrics import (
     WEIGHTED,
     Table,
 )
-from service.http.routing import CurrentWorker
+from evenrank.service.http.routing import CurrentWorker
 
 router = APIRouter(tags=["Operations"])
 
@@ -83,23 +83,23 @@ def live_stats(worker: CurrentWorker) -> Stats:  # not async: a large catalog's 
     What has not happened yet is left out.
     """
     engine, totals = worker.engine, worker.metrics.totals()
-    retriever = engine.retriever
+    catalog = engine.catalog
     counted = {"impressions": engine.exposure.impressions()[1], "saves": engine.exposure.of_arm(SAVES)[1]}
     return Stats(
         time=time.time(),
-        snapshot=retriever.name,
+        snapshot=catalog.name,
         model=engine.model.name if engine.model else None,
-        items=retriever.size,
+        items=catalog.size,
         degraded=worker.degraded,
         policies={
-            name: _policy(row, retriever.tones.names)
+            name: _policy(row, catalog.tones.names)
             for name, row in zip(POLICIES, totals["lists"], strict=True)
             if row[LISTS]
         },
         routes=_latencies(ROUTES, totals["routes"]),
         stages=_latencies(STAGES, totals["stages"]),
         concentration={
-            name: _concentration(counts, retriever.size) for name, counts in counted.items() if counts.any()
+            name: _concentration(counts, catalog.size) for name, counts in counted.items() if counts.any()
         },
     )
 

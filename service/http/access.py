@@ -5,9 +5,9 @@ from functools import lru_cache
 from hmac import compare_digest
 from urllib.parse import urlsplit
 
-from retrieval.errors import InputError
-from service.http.errors import Refusal
-from service.settings import Settings
+from evenrank.engine.settings import Settings
+from evenrank.errors import InputError
+from evenrank.service.http.errors import Refusal
 
 PROBES = ("/healthz", "/readyz")
 PAGES = ("/", "/docs", "/openapi.json")  # they hold no data; what they fetch needs the key

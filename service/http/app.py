@@ -6,11 +6,11 @@ from fastapi import Depends, FastAPI, Request
 from fastapi.responses import JSONResponse
 from fastapi.security import HTTPBearer
 
-from service import dashboard
-from service.http import feedback, items, lists, operations, simulation
-from service.http.errors import ERRORS, EXPECTED, answer_to
-from service.http.gate import Gate
-from service.http.worker import Worker
+from evenrank.service import dashboard
+from evenrank.service.http import feedback, items, lists, operations, simulation
+from evenrank.service.http.errors import ERRORS, EXPECTED, answer_to
+from evenrank.service.http.gate import Gate
+from evenrank.service.http.worker import Worker
 
 ROUTERS = (lists.router, items.router, feedback.router, operations.router)
 

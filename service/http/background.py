@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 
 import structlog
 
-from retrieval.errors import Unavailable
+from evenrank.errors import Unavailable
 
 Job = Callable[[], Awaitable[None]]
 log = structlog.get_logger()

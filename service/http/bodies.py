@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
-from service.http.errors import InvalidBody, Problem, Refusal, problems_of
-from service.http.json_sizes import BYTES, END, MEMBERS, NUMBERS, TEXT, VALUES, WIDE_TEXT, measure
+from evenrank.service.http.errors import InvalidBody, Problem, Refusal, problems_of
+from evenrank.service.http.json_sizes import BYTES, END, MEMBERS, NUMBERS, TEXT, VALUES, WIDE_TEXT, measure
 
 PART_BYTES = 64 * 1024
 # For each entry of a batch, and for all that is outside it.

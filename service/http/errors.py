@@ -5,8 +5,8 @@ from typing import Any, NotRequired, TypedDict
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from retrieval.errors import InputError, Unavailable, UnknownItem
-from service.queries import Operators
+from evenrank.engine.queries import Operators
+from evenrank.errors import InputError, Unavailable, UnknownItem
 
 
 class Problem(TypedDict):

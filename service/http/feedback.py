@@ -6,12 +6,12 @@ from typing import Annotated, NotRequired, TypedDict
 from fastapi import APIRouter
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, with_config
 
-from retrieval.errors import InputError
-from retrieval.keys import keys_of
-from service.exposure import SAVES
-from service.http.routing import CurrentWorker
-from service.queries import STRICT, Id
-from service.stores.records import Event, EventType
+from evenrank.catalog.keys import keys_of
+from evenrank.engine.exposure import SAVES
+from evenrank.engine.queries import STRICT, Id
+from evenrank.errors import InputError
+from evenrank.service.http.routing import CurrentWorker
+from evenrank.storage.records import Event, EventType
 
 router = APIRouter(tags=["Feedback"])
 MAX_BATCH = 10_000

@@ -5,8 +5,8 @@ import sys
 
 import structlog
 
-from retrieval.data_folder import DataFolder
-from service.settings import Settings
+from evenrank.catalog.data_folder import DataFolder
+from evenrank.engine.settings import Settings
 
 log = structlog.get_logger()
 
@@ -19,7 +19,7 @@ async def fold_in_background(folder: DataFolder, snapshot: str, settings: Settin
         return
     log.info("fold_started", snapshot=snapshot)
     # -P keeps the working directory off the import path.
-    command = sys.executable, "-P", "-m", "service.jobs.fold", str(folder.path), snapshot
+    command = sys.executable, "-P", "-m", "evenrank.jobs.fold", str(folder.path), snapshot
     pipe = asyncio.subprocess.PIPE
     process = await asyncio.create_subprocess_exec(*command, stdin=pipe, stderr=pipe)
     assert process.stdin and process.stderr

@@ -17,12 +17,12 @@ from pydantic import BaseModel
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from service.http.access import PROBES, Access
-from service.http.bodies import BodyParser
-from service.http.errors import EXPECTED, Overloaded, Refusal, answer_to
-from service.http.metrics import ROUTES, route_of
-from service.http.simulation import SIMULATED_TIME, admit_simulated
-from service.http.worker import Worker
+from evenrank.service.http.access import PROBES, Access
+from evenrank.service.http.bodies import BodyParser
+from evenrank.service.http.errors import EXPECTED, Overloaded, Refusal, answer_to
+from evenrank.service.http.metrics import ROUTES, route_of
+from evenrank.service.http.simulation import SIMULATED_TIME, admit_simulated
+from evenrank.service.http.worker import Worker
 
 LISTS = "/related-items"
 MAX_QUERY_BYTES = 1 << 20

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from itertools import islice
 
-from service.http.store_access import StoreAccess
-from service.stores.records import Event
+from evenrank.service.http.store_access import StoreAccess
+from evenrank.storage.records import Event
 
 MOST_AT_ONCE = 2_000
 

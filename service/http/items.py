@@ -8,19 +8,19 @@ import msgspec
 from fastapi import APIRouter
 from pydantic import BaseModel, ConfigDict, Field
 
-from retrieval import changes
-from retrieval.attributes import attribute_name, attributes_in, encode
-from retrieval.catalog import Item
-from retrieval.changes import Change
-from retrieval.errors import InputError, Unavailable, UnknownItem
-from retrieval.items import MAX_ATTRIBUTES, Attributes
-from retrieval.search import Retriever
-from service.engine import checked_vectors
-from service.http.errors import Refusal
-from service.http.routing import CurrentWorker
-from service.http.worker import Worker
-from service.queries import STRICT, Embedding, Id, Label, Name, Values
-from service.stores.journals import write_changes
+from evenrank.catalog import changes
+from evenrank.catalog.attributes import attribute_name, attributes_in, encode
+from evenrank.catalog.changes import Change
+from evenrank.catalog.items import MAX_ATTRIBUTES, Attributes
+from evenrank.catalog.protocol import Catalog
+from evenrank.catalog.table import Item
+from evenrank.engine.pipeline import checked_vectors
+from evenrank.engine.queries import STRICT, Embedding, Id, Label, Name, Values
+from evenrank.errors import InputError, Unavailable, UnknownItem
+from evenrank.service.http.errors import Refusal
+from evenrank.service.http.routing import CurrentWorker
+from evenrank.service.http.worker import Worker
+from evenrank.storage.journals import write_changes
 
 router = APIRouter(tags=["Items"])
 MAX_BATCH = 10_000
@@ -73,14 +73,14 @@ class Changed(TypedDict):
 
 
 def describe(item: Item, worker: Worker) -> ItemAnswer:
-    tone = worker.engine.retriever.tones.name_of(item.group)
+    tone = worker.engine.catalog.tones.name_of(item.group)
     return {"id": item.id, "skin_tone": tone, "skin_tone_label": item.label, "attributes": item.attributes}
 
 
 @router.get("/items/{id:text}")
 async def get_item(id: str, worker: CurrentWorker) -> ItemAnswer:
     """`skin_tone_label` is the label as it was given, such as `none` or a number on a scale."""
-    item = await worker.using_catalog(worker.engine.retriever.item, id)
+    item = await worker.using_catalog(worker.engine.catalog.item, id)
     if item is None:
         raise UnknownItem(id)
     return describe(item, worker)
@@ -89,7 +89,7 @@ async def get_item(id: str, worker: CurrentWorker) -> ItemAnswer:
 @router.put("/items")
 async def put_items(body: NewItems, worker: CurrentWorker) -> Changed:
     """Add or replace items, all or none."""
-    await _commit(put_changes(body.items, worker.engine.retriever), worker)
+    await _commit(put_changes(body.items, worker.engine.catalog), worker)
     return {"changed": len(body.items)}
 
 
@@ -99,7 +99,7 @@ async def patch_items(body: ItemPatches, worker: CurrentWorker) -> Changed:
     # Each field is stored with its item's id, so a long id counts more than once.
     if sum((2 + len(item.attributes or ())) * (1 + len(item.id) // 128) for item in body.items) > MAX_CHANGES:
         raise Refusal(413, f"the batch changes over {MAX_CHANGES:,} fields; send fewer at a time")
-    made = patch_changes(body.items, worker.engine.retriever)
+    made = patch_changes(body.items, worker.engine.catalog)
     await _require([item.id for item in body.items], worker)
     await _commit(made, worker)
     return {"changed": len(body.items)}
@@ -113,16 +113,16 @@ async def delete_item(id: str, worker: CurrentWorker) -> Changed:
     return {"changed": 1}
 
 
-def put_changes(items: list[NewItem], retriever: Retriever) -> list[Change]:
-    vectors, made = _checked(items, retriever), _new_attributes(items, retriever)
+def put_changes(items: list[NewItem], catalog: Catalog) -> list[Change]:
+    vectors, made = _checked(items, catalog), _new_attributes(items, catalog)
     for item in items:
         attributes = {name: value for name, value in (item.attributes or {}).items() if value is not None}
         made.append(changes.put(item.id, vectors[item.id], item.skin_tone or None, attributes))
     return made
 
 
-def patch_changes(items: list[ItemPatch], retriever: Retriever) -> list[Change]:
-    vectors, made = _checked(items, retriever), _new_attributes(items, retriever)
+def patch_changes(items: list[ItemPatch], catalog: Catalog) -> list[Change]:
+    vectors, made = _checked(items, catalog), _new_attributes(items, catalog)
     for item in items:
         if item.id in vectors:
             made.append(Change(item.id, changes.VECTOR, changes.pack_vector(vectors[item.id])))
@@ -134,15 +134,15 @@ def patch_changes(items: list[ItemPatch], retriever: Retriever) -> list[Change]:
     return made
 
 
-def _new_attributes(items: Sequence[ItemPatch], retriever: Retriever) -> list[Change]:
+def _new_attributes(items: Sequence[ItemPatch], catalog: Catalog) -> list[Change]:
     """The store keeps only an item's latest values, so an attribute needs a change of its own to stay known."""
     unknown = {}
     for name, numeric in attributes_in(item.attributes or {} for item in items).items():
         try:
-            retriever.check_attribute(name, numeric)
+            catalog.check_attribute(name, numeric)
         except InputError:
             unknown[name] = numeric
-    known = retriever.attribute_names
+    known = catalog.attribute_names
     if (count := len(unknown.keys() | known)) > max(MAX_ATTRIBUTES, len(known)):
         raise InputError(
             f"a catalog can have {MAX_ATTRIBUTES} attributes, and this batch would give it {count}"
@@ -150,7 +150,7 @@ def _new_attributes(items: Sequence[ItemPatch], retriever: Retriever) -> list[Ch
     return changes.declare(unknown)
 
 
-def _checked(items: Sequence[ItemPatch], retriever: Retriever) -> dict[str, Any]:
+def _checked(items: Sequence[ItemPatch], catalog: Catalog) -> dict[str, Any]:
     """Refuses a bad batch, and returns the unit vector of each item that has an embedding."""
     seen = set()
     for item in items:
@@ -158,14 +158,14 @@ def _checked(items: Sequence[ItemPatch], retriever: Retriever) -> dict[str, Any]
             raise InputError(f"the id {item.id!r} appears twice in this batch")
         seen.add(item.id)
         try:
-            retriever.tones.group_of(item.skin_tone)
+            catalog.tones.group_of(item.skin_tone)
             _check_attributes(item.attributes or {})
         except InputError as error:
             raise InputError(f"item {item.id!r}: {error}") from None
     given = {item.id: item.embedding for item in items if item.embedding}
     if not given:
         return {}
-    vectors = checked_vectors(list(given.values()), retriever.dimensions, list(map(repr, given)))
+    vectors = checked_vectors(list(given.values()), catalog.dimensions, list(map(repr, given)))
     return dict(zip(given, vectors, strict=True))
 
 
@@ -197,7 +197,7 @@ async def _require(item_ids: list[str], worker: Worker) -> None:
     if worker.access.unreachable:
         raise Unavailable("the store is down")
     await worker.catch_up()  # another worker may have just added or removed them
-    for item_id in await worker.using_catalog(worker.engine.retriever.unknown, item_ids):
+    for item_id in await worker.using_catalog(worker.engine.catalog.unknown, item_ids):
         raise UnknownItem(item_id)
 
 

@@ -2,9 +2,9 @@
 
 from typing import NotRequired, TypedDict
 
-from service.explain import ItemExplanation, Reason, explain_items, missing_tones
-from service.rerank import Entry
-from service.slate import Slate
+from evenrank.engine.explain import ItemExplanation, Reason, explain_items, missing_tones
+from evenrank.engine.rerank import Entry
+from evenrank.engine.slate import Slate
 
 
 class RelatedItem(Entry):
@@ -22,7 +22,7 @@ class RelatedItems(TypedDict):
 
 
 def described(slate: Slate, degraded: bool) -> RelatedItems:
-    names, scores = (*slate.candidates.catalog.tones.names, None), slate.utility[slate.picks].tolist()
+    names, scores = (*slate.candidates.table.tones.names, None), slate.utility[slate.picks].tolist()
     answer: RelatedItems = {
         "request_id": slate.cursor.request_id,
         "policy": slate.policy,

@@ -8,14 +8,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from time import perf_counter
 
-from service.engine import Engine
-from service.http.errors import Overloaded
-from service.http.list_answer import RelatedItems, described
-from service.http.recorder import Recorder
-from service.http.store_access import StoreAccess
-from service.queries import Query
-from service.slate import Slate
-from service.stores.records import NOBODY, UserState
+from evenrank.engine.pipeline import Engine
+from evenrank.engine.queries import Query
+from evenrank.engine.slate import Slate
+from evenrank.service.http.errors import Overloaded
+from evenrank.service.http.list_answer import RelatedItems, described
+from evenrank.service.http.recorder import Recorder
+from evenrank.service.http.store_access import StoreAccess
+from evenrank.storage.records import NOBODY, UserState
 
 AT_ONCE = 64
 FEWEST_ADMITTED = 128
@@ -113,7 +113,7 @@ class ListQueue:
     def _serve_batch(self) -> None:
         batch = [self._line.popleft() for _ in range(min(AT_ONCE, len(self._line)))]
         engine, now = self._current()
-        if engine.retriever.remote:
+        if engine.catalog.remote:
             for request in batch:
                 self._start(self._serve_in_thread(engine, now, [request]))
         else:
@@ -135,7 +135,7 @@ class ListQueue:
             )
         except Exception as error:
             return [error] * len(batch)
-        if not engine.retriever.remote:
+        if not engine.catalog.remote:
             self._seconds_each += (perf_counter() - started - len(batch) * self._seconds_each) / 500
         return slates
 

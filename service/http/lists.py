@@ -4,10 +4,10 @@ from typing import TypedDict
 
 from fastapi import APIRouter
 
-from service.http.list_answer import RelatedItems
-from service.http.routing import CurrentWorker
-from service.queries import Query
-from service.rerank import Entry, RerankQuery, rerank
+from evenrank.engine.queries import Query
+from evenrank.engine.rerank import Entry, RerankQuery, rerank
+from evenrank.service.http.list_answer import RelatedItems
+from evenrank.service.http.routing import CurrentWorker
 
 router = APIRouter(tags=["Lists"])
 

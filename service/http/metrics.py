@@ -11,12 +11,12 @@ from numba import njit
 from numpy.typing import NDArray
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 
-from ranking.metrics import gini, position_weights, shares
-from service.engine import Engine
-from service.exposure import SAVES
-from service.http.shared_rows import SharedRows
-from service.queries import MAX_LIST, PolicyName
-from service.slate import Slate
+from evenrank.engine.exposure import SAVES
+from evenrank.engine.pipeline import Engine
+from evenrank.engine.queries import MAX_LIST, PolicyName
+from evenrank.engine.slate import Slate
+from evenrank.ranking.metrics import gini, position_weights, shares
+from evenrank.service.http.shared_rows import SharedRows
 
 STAGES = ("retrieve", "score", "diversify")
 ROUTES = ("/related-items", "/rerank", "/events", "/items", "/users", "other")
@@ -90,7 +90,7 @@ class Metrics:
             for status in sorted({*STATUSES, *np.flatnonzero(counts).tolist()}):
                 requests.add_metric([route, str(status)], counts[status])
         yield requests
-        yield from _list_families(totals["lists"], engine.retriever.tones.names)
+        yield from _list_families(totals["lists"], engine.catalog.tones.names)
         for (name, meaning), value in zip(COUNTERS.items(), totals["counters"], strict=True):
             yield CounterMetricFamily(f"evenrank_{name}", meaning, value)
         concentration = GaugeMetricFamily(
@@ -100,9 +100,9 @@ class Metrics:
             ("impressions", engine.exposure.impressions()),
             ("saves", engine.exposure.of_arm(SAVES)),
         ):
-            concentration.add_metric([name], gini(counted, engine.retriever.size))
+            concentration.add_metric([name], gini(counted, engine.catalog.size))
         yield concentration
-        yield GaugeMetricFamily("evenrank_catalog_items", "Items that can be listed", engine.retriever.size)
+        yield GaugeMetricFamily("evenrank_catalog_items", "Items that can be listed", engine.catalog.size)
         yield GaugeMetricFamily("evenrank_store_up", "Whether the store answers and takes writes", store_up)
 
 

@@ -9,9 +9,9 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from prometheus_client.core import Metric
 from pydantic import BaseModel
 
-from service.http.routing import CurrentWorker
-from service.queries import STRICT
-from service.stores.journals import set_stopped
+from evenrank.engine.queries import STRICT
+from evenrank.service.http.routing import CurrentWorker
+from evenrank.storage.journals import set_stopped
 
 router = APIRouter(tags=["Operations"])
 
@@ -55,8 +55,8 @@ async def readiness(worker: CurrentWorker) -> Readiness:
     model = engine.model.name if engine.model else None
     return {
         "status": "ready",
-        "snapshot": engine.retriever.name,
-        "items": engine.retriever.size,
+        "snapshot": engine.catalog.name,
+        "items": engine.catalog.size,
         "model": model,
         "degraded": worker.degraded,
     }

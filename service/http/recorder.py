@@ -8,14 +8,14 @@ from functools import partial
 import numpy as np
 import structlog
 
-from retrieval.keys import key_of
-from service.exposure import FOCAL
-from service.http.metrics import Metrics
-from service.http.store_access import StoreAccess
-from service.slate import Slate
-from service.stores.contract import COUNTS
-from service.stores.records import ListRecord
-from service.stores.shared_counts import SharedCounts
+from evenrank.catalog.keys import key_of
+from evenrank.engine.exposure import FOCAL
+from evenrank.engine.shared_counts import SharedCounts
+from evenrank.engine.slate import Slate
+from evenrank.service.http.metrics import Metrics
+from evenrank.service.http.store_access import StoreAccess
+from evenrank.storage.contract import COUNTS
+from evenrank.storage.records import ListRecord
 
 MAX_BUFFERED_ITEMS = 1_000_000  # about 100 MB, held while the store is down
 BATCH = 1_000

@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import Depends, Request
 from starlette.convertors import PathConvertor, register_url_convertor
 
-from service.http.worker import Worker
+from evenrank.service.http.worker import Worker
 
 
 class _AnyText(PathConvertor):

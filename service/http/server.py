@@ -17,19 +17,19 @@ import structlog
 import uvicorn
 from uvicorn.config import STARTUP_FAILURE
 
-from retrieval.data_folder import DataFolder
-from retrieval.errors import InputError
-from service.http.access import require_keys_off_loopback
-from service.http.app import create_app
-from service.http.gate import Gate
-from service.http.memory import share_one_heap
-from service.http.protocol import LimitedProtocol
-from service.http.shared_rows import SharedRows
-from service.http.supervisor import Supervisor
-from service.http.worker import Worker
-from service.logs import log_as_json
-from service.opening import opened, use_one_thread
-from service.settings import Settings
+from evenrank.catalog.data_folder import DataFolder
+from evenrank.engine.load_engine import opened, use_one_thread
+from evenrank.engine.settings import Settings
+from evenrank.errors import InputError
+from evenrank.service.http.access import require_keys_off_loopback
+from evenrank.service.http.app import create_app
+from evenrank.service.http.gate import Gate
+from evenrank.service.http.memory import share_one_heap
+from evenrank.service.http.protocol import LimitedProtocol
+from evenrank.service.http.shared_rows import SharedRows
+from evenrank.service.http.supervisor import Supervisor
+from evenrank.service.http.worker import Worker
+from evenrank.service.logs import log_as_json
 
 DRAIN_SECONDS = 20
 IDLE_SECONDS = 75

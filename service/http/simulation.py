@@ -7,11 +7,11 @@ import numpy as np
 from fastapi import APIRouter, Response
 from pydantic import BaseModel, NonNegativeInt
 
-from service.http.errors import Refusal
-from service.http.routing import CurrentWorker
-from service.http.worker import Worker
-from service.queries import STRICT
-from service.staging import CatalogPart, Stage, retrain
+from evenrank.engine.queries import STRICT
+from evenrank.jobs.simulation_hooks import CatalogPart, Stage, retrain
+from evenrank.service.http.errors import Refusal
+from evenrank.service.http.routing import CurrentWorker
+from evenrank.service.http.worker import Worker
 
 SIMULATED_TIME = b"x-evenrank-simulated-time"
 LAST_SECOND = 253_402_300_799  # of the year 9999
@@ -41,17 +41,17 @@ def admit_simulated(worker: Worker, header: bytes) -> None:
 async def state(worker: CurrentWorker) -> dict[str, bool | int]:
     """Whether any list has been served yet, and the first screen in this service's settings."""
     shown, _ = worker.counts.exposure.impressions()
-    return {"used": len(shown) > 0, "first_screen": worker.engine.policies.standard.first_screen}
+    return {"used": len(shown) > 0, "first_screen": worker.engine.arms.standard.first_screen}
 
 
 @router.get("/simulation/catalog", response_class=Response)
 async def catalog_part(worker: CurrentWorker, start: NonNegativeInt = 0) -> Response:
     """Ids, vectors and tones from row `start` on, as MessagePack. Past the end there are none."""
-    catalog, _ = next(worker.engine.retriever.scan())  # a private copy is one part
-    start = min(start, catalog.rows)
-    rows = np.arange(start, min(catalog.rows, start + NUMBERS_AT_ONCE // catalog.dimensions))
-    columns = (column.array[rows].tobytes() for column in (catalog.vectors, catalog.groups, catalog.alive))
-    part = CatalogPart(catalog.tones.names, catalog.dimensions, catalog.ids.texts(rows), *columns)
+    table, _ = next(worker.engine.catalog.scan())  # a private copy is one part
+    start = min(start, table.rows)
+    rows = np.arange(start, min(table.rows, start + NUMBERS_AT_ONCE // table.dimensions))
+    columns = (column.array[rows].tobytes() for column in (table.vectors, table.groups, table.alive))
+    part = CatalogPart(table.tones.names, table.dimensions, table.ids.texts(rows), *columns)
     return Response(msgspec.msgpack.encode(part), media_type="application/msgpack")
 
 

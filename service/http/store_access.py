@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 
 import structlog
 
-from retrieval.errors import Unavailable
-from service.settings import Settings
-from service.stores.base import Store
-from service.stores.records import UserState
+from evenrank.engine.settings import Settings
+from evenrank.errors import Unavailable
+from evenrank.storage.open_store import Store
+from evenrank.storage.records import UserState
 
 Result = TypeVar("Result")
 MAX_WAITING_CALLS = 256

@@ -10,29 +10,30 @@ from typing import Any
 import numpy as np
 import structlog
 
-from retrieval.data_folder import DataFolder, Release
-from retrieval.errors import InputError, Unavailable
-from retrieval.search import Retriever
-from service.build_history import BuildHistory
-from service.engine import Engine
-from service.http.background import Job, repeating
-from service.http.folding import fold_in_background
-from service.http.group_commit import GroupCommit
-from service.http.list_queue import ListQueue
-from service.http.memory import release_memory
-from service.http.metrics import Metrics
-from service.http.recorder import Recorder
-from service.http.shared_rows import SharedRows
-from service.http.store_access import Result, StoreAccess
-from service.live_changes import apply_changes
-from service.model import Model
-from service.opening import open_catalogs
-from service.queries import Query
-from service.settings import Settings
-from service.stores import journals
-from service.stores.base import Entry
-from service.stores.records import UserState
-from service.stores.shared_counts import COUNTS_AT_ONCE, squash_counts, stored_counts
+from evenrank.catalog.data_folder import DataFolder, Release
+from evenrank.catalog.protocol import Catalog
+from evenrank.engine.live_changes import apply_changes
+from evenrank.engine.load_engine import open_catalogs
+from evenrank.engine.model import Model
+from evenrank.engine.model_store import read_model
+from evenrank.engine.pipeline import Engine
+from evenrank.engine.queries import Query
+from evenrank.engine.settings import Settings
+from evenrank.engine.shared_counts import COUNTS_AT_ONCE, squash_counts, stored_counts
+from evenrank.errors import InputError, Unavailable
+from evenrank.service.http.background import Job, repeating
+from evenrank.service.http.folding import fold_in_background
+from evenrank.service.http.group_commit import GroupCommit
+from evenrank.service.http.list_queue import ListQueue
+from evenrank.service.http.memory import release_memory
+from evenrank.service.http.metrics import Metrics
+from evenrank.service.http.recorder import Recorder
+from evenrank.service.http.shared_rows import SharedRows
+from evenrank.service.http.store_access import Result, StoreAccess
+from evenrank.storage import journals
+from evenrank.storage.build_history import BuildHistory
+from evenrank.storage.open_store import Entry
+from evenrank.storage.records import UserState
 
 TICK = 0.2  # seconds between looks at the store and at what is published
 log = structlog.get_logger()
@@ -58,7 +59,7 @@ class Worker:
         self._history = BuildHistory(self.store)
         self._build = self._history.in_force(self.release)  # whose replacements the catalog was opened with
         self._outdated = False
-        self._adopt(self._open(self.release), journals.read_model(self.store, self.control.model))
+        self._adopt(self._open(self.release), read_model(self.store, self.control.model))
         self._warm_up()
 
     @property
@@ -66,7 +67,7 @@ class Worker:
         return self.access.down or self.recorder.failing
 
     async def using_catalog(self, call: Callable[..., Result], *arguments: Any) -> Result:
-        return await asyncio.to_thread(call, *arguments) if self.engine.retriever.remote else call(*arguments)
+        return await asyncio.to_thread(call, *arguments) if self.engine.catalog.remote else call(*arguments)
 
     def _open(self, release: Release) -> Engine:
         return Engine(self._catalogs.open(release), self.settings, exposure=self.counts.exposure)
@@ -79,17 +80,17 @@ class Worker:
 
     def reconfigure(self, settings: Settings) -> None:
         self.settings = settings
-        self._adopt(Engine(self.engine.retriever, settings, exposure=self.counts.exposure), self.engine.model)
+        self._adopt(self.engine.with_settings(settings, self.counts.exposure), self.engine.model)
 
     def _warm_up(self) -> None:
         """Compile every stage before the first request."""
-        retriever, key = self.engine.retriever, np.ones(1, np.int64)
-        retriever.warm_up()
-        trial = Engine(retriever, Settings(), Model.untrained())
+        catalog, key = self.engine.catalog, np.ones(1, np.int64)
+        self.engine.source.warm_up()
+        trial = Engine(catalog, Settings(), Model.untrained(), source=self.engine.source)
         trial.exposure.add("", key, 0.0)
-        query = Query(embedding=[1.0] * retriever.dimensions, policy="discovery")
+        query = Query(embedding=[1.0] * catalog.dimensions, policy="discovery")
         self.metrics.compile(trial.related(query, 0.0, UserState(key, key)))
-        retriever.item("")
+        catalog.item("")
 
     async def _news(self, topic: str, after: int, at_once: int) -> AsyncIterator[list[Entry]]:
         """A journal's entries, a few at a time, with requests served in between."""
@@ -100,20 +101,20 @@ class Worker:
             after = entries[-1].sequence
             await asyncio.sleep(0)
 
-    async def _apply_changes(self, retriever: Retriever) -> None:
-        async for entries in self._news(journals.ITEMS, retriever.applied, journals.CHANGES_AT_ONCE):
-            await self.using_catalog(apply_changes, retriever, list(journals.as_changes(entries)))
+    async def _apply_changes(self, catalog: Catalog) -> None:
+        async for entries in self._news(journals.ITEMS, catalog.applied, journals.CHANGES_AT_ONCE):
+            await self.using_catalog(apply_changes, catalog, list(journals.as_changes(entries)))
 
     async def catch_up(self) -> None:
         """Take in every item change that the store holds."""
         async with self._catching_up:
-            await self._apply_changes(self.engine.retriever)
+            await self._apply_changes(self.engine.catalog)
 
     async def follow_control(self) -> None:
         self.control = await self.access.glance(journals.read_control, self.store)
         model = self.engine.model
         if self.control.model != (model.name if model else ""):
-            model = await self.access.read(journals.read_model, self.store, self.control.model)
+            model = await self.access.read(read_model, self.store, self.control.model)
             log.info("model_loaded", model=self.control.model)
         self._adopt(self.engine, model)
 
@@ -129,9 +130,9 @@ class Worker:
 
     async def _follow_store(self) -> None:
         await self.access.glance(self.store.verify)
-        if (retriever := self.engine.retriever).remote:
+        if (catalog := self.engine.catalog).remote:
             async with self._catching_up:
-                await self.access.read(retriever.refresh)
+                await self.access.read(catalog.refresh)
         await self.catch_up()
         await self.follow_control()
         await self._follow_builds()
@@ -143,7 +144,7 @@ class Worker:
         release, opened_with = self.release, self._build
         build = await self.access.glance(self._history.in_force, release)
         if (release, opened_with) == (self.release, self._build):
-            self._outdated = build != opened_with and not self.engine.retriever.remote
+            self._outdated = build != opened_with and not self.engine.catalog.remote
 
     async def _follow_catalog(self) -> None:
         release = await self.using_catalog(self._catalogs.current)
@@ -162,13 +163,13 @@ class Worker:
             log.error("snapshot_refused", snapshot=release.snapshot, cause=str(error))
             return
         async with self._catching_up:
-            await self._apply_changes(engine.retriever)  # those acknowledged while it loaded
+            await self._apply_changes(engine.catalog)  # those acknowledged while it loaded
             self.release, self._build, self._outdated = release, build, False
             self._adopt(engine, self.engine.model)
-        log.info("snapshot_loaded", snapshot=release.snapshot, items=engine.retriever.size)
+        log.info("snapshot_loaded", snapshot=release.snapshot, items=engine.catalog.size)
 
     async def _fold(self) -> None:
-        if self.engine.retriever.drift >= 1 and self.engine.retriever.size and not self.degraded:
+        if self.engine.catalog.drift >= 1 and self.engine.catalog.size and not self.degraded:
             await fold_in_background(self.folder, self.release.snapshot, self.settings)
 
     async def _squash(self) -> None:
@@ -192,7 +193,7 @@ class Worker:
             release_memory: 30,
             self._expire: 3600,
         }
-        log.info("ready", snapshot=self.release.snapshot, items=self.engine.retriever.size)
+        log.info("ready", snapshot=self.release.snapshot, items=self.engine.catalog.size)
         try:
             async with repeating(pauses, self.lists.lull):
                 yield

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import redis
 
-from service.settings import Settings
+from evenrank.engine.settings import Settings
 from tests.running import eventually, free_port, program
 
 DEPLOY = Path(__file__).parents[2] / "deploy"

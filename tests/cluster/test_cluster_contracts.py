@@ -2,10 +2,10 @@
 
 import pytest
 
-from service.settings import Settings
-from service.stores.base import open_store
-from tests.service.test_retrieval_contract import RetrievalContract
-from tests.service.test_store_contract import StoreContract
+from evenrank.engine.settings import Settings
+from evenrank.storage.open_store import open_store
+from tests.retrieval.test_retrieval_contract import RetrievalContract
+from tests.storage.test_store_contract import StoreContract
 
 
 class TestClusterStore(StoreContract):

@@ -11,13 +11,13 @@ from itertools import chain, count
 import pytest
 import redis
 
-from retrieval.errors import Unavailable
-from retrieval.reading import CatalogFile
-from service.jobs.build import build
-from service.stores.redis import open_redis
+from evenrank.catalog.reading import CatalogFile
+from evenrank.errors import Unavailable
+from evenrank.jobs.build import build
+from evenrank.storage.redis.connect import open_redis
 from tests.cluster.nodes import DEPLOY
 from tests.running import Process, Service, eventually, program
-from tests.service.test_store_contract import event
+from tests.storage.test_store_contract import event
 
 # Roomy, so that a busy test machine is not taken for a fault.
 PATIENT = {

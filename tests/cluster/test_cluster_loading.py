@@ -8,18 +8,18 @@ import numpy as np
 import polars as pl
 import pytest
 
-from retrieval import changes
-from retrieval.changes import Change
-from retrieval.cluster import loading, registry
-from retrieval.errors import InputError, Unavailable
-from retrieval.reading import CatalogFile
-from service.jobs.build import build, roll_back
-from service.opening import opened
-from service.queries import Query
-from service.settings import Settings
-from service.stores import journals
-from service.stores.base import read_all
-from service.stores.redis import open_redis
+from evenrank.catalog import changes
+from evenrank.catalog.changes import Change
+from evenrank.catalog.reading import CatalogFile
+from evenrank.engine.load_engine import opened
+from evenrank.engine.queries import Query
+from evenrank.engine.settings import Settings
+from evenrank.errors import InputError, Unavailable
+from evenrank.jobs.build import build, roll_back
+from evenrank.retrieval.vector_sets import loading, registry
+from evenrank.storage import journals
+from evenrank.storage.open_store import read_all
+from evenrank.storage.redis.connect import open_redis
 from tests.catalogs import clustered
 from tests.running import EVENRANK, Process, Service, eventually, run
 
@@ -41,8 +41,8 @@ def publish(cluster, tmp_path, monkeypatch):
 
 def prices(cluster):
     with opened(None, cluster.settings) as (engine, _):
-        items = [catalog.item(row) for catalog, rows in engine.retriever.scan() for row in rows]
-        assert engine.retriever.size == len(items)
+        items = [catalog.item(row) for catalog, rows in engine.catalog.scan() for row in rows]
+        assert engine.catalog.size == len(items)
     return {item.id: item.attributes.get("price") for item in items}
 
 
@@ -166,16 +166,16 @@ def test_racing_and_late_workers_apply_each_change_once_in_order(cluster, publis
                         cluster,
                         *(changes.set_attribute(f"i{n}", "price", round_) for n in range(number, 30, 3)),
                     )
-                    after = engine.retriever.applied
-                    engine.retriever.apply(list(journals.as_changes(read_all(own, journals.ITEMS, after))))
+                    after = engine.catalog.applied
+                    engine.catalog.apply(list(journals.as_changes(read_all(own, journals.ITEMS, after))))
 
         with ThreadPoolExecutor(3) as pool:
             list(pool.map(work, range(3)))
-        late.retriever.apply(outdated)
-        assert {late.retriever.item(one).attributes["price"] for one in frame["id"]} == {9}
+        late.catalog.apply(outdated)
+        assert {late.catalog.item(one).attributes["price"] for one in frame["id"]} == {9}
         cluster.empty()
         with pytest.raises(Unavailable, match="no longer in Redis"):
-            late.retriever.item("i0")
+            late.catalog.item("i0")
 
 
 def test_one_server_can_hold_the_catalog(redis_server, catalog_file):

@@ -9,23 +9,24 @@ import numpy as np
 import polars as pl
 import pytest
 
-from retrieval import changes
-from retrieval.changes import Change
-from retrieval.errors import InputError, Unavailable
-from retrieval.keys import keys_of
-from service.exposure import Exposure
-from service.jobs.adopt import adopt_store
-from service.jobs.migrate import migrate
-from service.model import Model
-from service.opening import opened
-from service.queries import Query
-from service.settings import Settings
-from service.stores import journals
-from service.stores.base import open_store
-from service.stores.records import Event
-from service.stores.shared_counts import SharedCounts, squash_counts, stored_counts
+from evenrank.catalog import changes
+from evenrank.catalog.changes import Change
+from evenrank.catalog.keys import keys_of
+from evenrank.engine.exposure import Exposure
+from evenrank.engine.load_engine import opened
+from evenrank.engine.model import Model
+from evenrank.engine.model_store import publish_model
+from evenrank.engine.queries import Query
+from evenrank.engine.settings import Settings
+from evenrank.engine.shared_counts import SharedCounts, squash_counts, stored_counts
+from evenrank.errors import InputError, Unavailable
+from evenrank.jobs.adopt import adopt_store
+from evenrank.jobs.migrate import migrate
+from evenrank.storage import journals
+from evenrank.storage.open_store import open_store
+from evenrank.storage.records import Event
 from tests.running import run
-from tests.service.test_store_contract import event, listed, stored
+from tests.storage.test_store_contract import event, listed, stored
 
 NOW = 1.8e9
 
@@ -52,7 +53,7 @@ def test_everything_moves(cluster, data, origin, request):
         old.erase("gone", 200.0)
         added = changes.put("new", np.eye(32, dtype=np.float32)[0], "darkest", {})
         journals.write_changes(old, [added, Change("00001", changes.WHOLE, None)])
-        journals.publish_model(old, replace(Model.untrained(), name="m1"))
+        publish_model(old, replace(Model.untrained(), name="m1"))
         journals.set_stopped(old, "trial", True)
         count(old, "a", "a", "b")
 
@@ -72,7 +73,7 @@ def test_everything_moves(cluster, data, origin, request):
             assert new.add_events([*repeats, event("fresh")]) == [False, False, False, True]
             assert engine.model.name == "m1"
             assert shown(new, "a", "b") == [2, 1]
-            assert (engine.retriever.size, engine.retriever.unknown(["new", "00001"])) == (2000, ["00001"])
+            assert (engine.catalog.size, engine.catalog.unknown(["new", "00001"])) == (2000, ["00001"])
             new.erase("u", 200.0)
             again = migrate(data, cluster.settings, url)
             assert (again.records, again.catalog, len(new.users(["u"])[0].hidden)) == ({}, None, 0)

@@ -8,21 +8,21 @@ import polars as pl
 import pytest
 import redis
 
-from retrieval import changes
-from retrieval.cluster.expressions import clauses, searchable
-from retrieval.cluster.topology import parse_nodes
-from retrieval.filters import parse_filter
-from retrieval.reading import CatalogFile
-from retrieval.tones import FOUR_RANGES
-from service.jobs.build import build
-from service.jobs.evaluate import measure
-from service.opening import opened
-from service.queries import Query
-from service.settings import Settings
-from service.stores import journals
+from evenrank.catalog import changes
+from evenrank.catalog.filters import parse_filter
+from evenrank.catalog.reading import CatalogFile
+from evenrank.catalog.tones import FOUR_RANGES
+from evenrank.engine.load_engine import opened
+from evenrank.engine.queries import Query
+from evenrank.engine.settings import Settings
+from evenrank.jobs.build import build
+from evenrank.jobs.evaluate import measure
+from evenrank.retrieval.vector_sets.expressions import clauses, searchable
+from evenrank.storage import journals
+from evenrank.storage.redis.topology import parse_nodes
 from tests.catalogs import clustered
+from tests.retrieval.test_retrieval_contract import FILTERS, Shop
 from tests.running import run
-from tests.service.test_retrieval_contract import FILTERS, Shop
 
 
 def test_graphs_find_each_tone_and_a_rare_far_filter(cluster, tmp_path):
@@ -49,7 +49,7 @@ def test_graphs_find_each_tone_and_a_rare_far_filter(cluster, tmp_path):
         assert len(shop.ids("i0", max_per={"topic": 1})) == 20
         assert len(shop.ids("i0", max_per={"size": 2})) == 6
         assert len(shop.ids("i0", max_per={"tags": 1})) == 20
-        scanned = [one for catalog, rows in engine.retriever.scan() for one in catalog.ids.texts(rows)]
+        scanned = [one for catalog, rows in engine.catalog.scan() for one in catalog.ids.texts(rows)]
         assert sorted(scanned) == sorted(shop.items)
     assert [len(keys) for keys in cluster.keys("*:catalog:*").values()] == [6, 6, 6]
 
@@ -77,7 +77,7 @@ def test_a_rare_filter_is_scanned_for_once_until_an_item_changes(cluster, tmp_pa
         opposite = -frame["embedding"].to_numpy()[1]
         added = changes.put("new", opposite / np.linalg.norm(opposite), "darkest", {"rare": True})
         journals.write_changes(store, [added])
-        engine.retriever.apply(journals.as_changes(store.read(journals.ITEMS)))
+        engine.catalog.apply(journals.as_changes(store.read(journals.ITEMS)))
         assert ask("i1", filters={"rare": True})[0] == ["i7", "i8", "i9", "new"]
 
 

@@ -13,8 +13,8 @@ import polars as pl
 import pytest
 from PIL import Image
 
-from service.dashboard.stats import latency
-from service.http.metrics import BOUNDS
+from evenrank.service.dashboard.stats import latency
+from evenrank.service.http.metrics import BOUNDS
 from tests.dashboard.shops import FORMULA, change, get
 from tests.running import eventually, run
 

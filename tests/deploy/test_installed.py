@@ -43,15 +43,12 @@ def test_it_builds_and_serves_from_a_folder_with_modules_of_the_same_names(sourc
     (installed,) = environment.glob("lib/*/site-packages")
     # The dependencies and the compiled code are borrowed. A .pth file does not bring the editable install.
     (installed / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
-    for package in ("service", "retrieval", "ranking"):
-        for compiled in (ROOT / package).rglob("*.nb[ic]"):
-            shutil.copy(compiled, installed / compiled.relative_to(ROOT))
-        files = [
-            path.relative_to(ROOT)
-            for path in (ROOT / package).rglob("*")
-            if path.is_file() and "__pycache__" not in path.parts
-        ]
-        assert [path for path in files if not (installed / path).exists()] == []
+    for path in (ROOT / "evenrank").glob("**/*", recurse_symlinks=True):
+        if path.suffix in (".nbi", ".nbc"):
+            shutil.copy(path, installed / path.relative_to(ROOT))
+        elif path.is_file() and "__pycache__" not in path.parts:
+            assert (installed / path.relative_to(ROOT)).is_file()
+    assert [path.name for path in installed.iterdir() if "." not in path.name] == ["evenrank"]
     assert str(ROOT) not in call(python, "-I", "-c", "import sys; print(*sys.path, sep='\\n')").splitlines()
 
     shop.mkdir()

@@ -1,11 +1,11 @@
 import polars as pl
 import pytest
 
-from experiments.analysis import build_report
-from experiments.preparation import prepare
-from experiments.reading.log import reduce_log
-from loadtest.planted import planted_log, planted_users
-from retrieval.reading.formats import ROW
+from evenrank.catalog.reading.formats import ROW
+from evenrank.experiments.analysis import build_report
+from evenrank.experiments.preparation import prepare
+from evenrank.experiments.reading.log import reduce_log
+from evenrank.loadtest.planted import planted_log, planted_users
 
 
 @pytest.fixture(scope="session")

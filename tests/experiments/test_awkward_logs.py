@@ -8,14 +8,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from experiments.analysis import build_report
-from experiments.reading.summary import REQUIRED
-from experiments.report.page import render
-from experiments.report.plots import forest
-from experiments.sections import checks, effects
-from experiments.traits import grouped
-from experiments.verdict import percent
-from retrieval.errors import InputError
+from evenrank.errors import InputError
+from evenrank.experiments.analysis import build_report
+from evenrank.experiments.reading.summary import REQUIRED
+from evenrank.experiments.report.page import render
+from evenrank.experiments.report.plots import forest
+from evenrank.experiments.sections import checks, effects
+from evenrank.experiments.traits import grouped
+from evenrank.experiments.verdict import percent
 
 IS_TREATED = pl.col("variant") == "treatment"
 

@@ -11,11 +11,11 @@ from sklearn.metrics.pairwise import cosine_similarity
 from typer.testing import CliRunner
 
 from evenrank.commands.concentration import app
-from experiments.concentration import urn
-from experiments.concentration.comparison import compare, sensitivity
-from experiments.concentration.market import Market, simulate
-from experiments.concentration.recommenders import RECOMMENDERS, recommend, record, start_history
-from retrieval.errors import InputError
+from evenrank.errors import InputError
+from evenrank.experiments.concentration import urn
+from evenrank.experiments.concentration.comparison import compare, sensitivity
+from evenrank.experiments.concentration.market import Market, simulate
+from evenrank.experiments.concentration.recommenders import RECOMMENDERS, recommend, record, start_history
 
 
 def run(*arguments):

@@ -7,7 +7,7 @@ import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from scipy.stats import entropy
 
-from retrieval.tones import FOUR_RANGES
+from evenrank.catalog.tones import FOUR_RANGES
 
 FAMILIES = {"poisson": sm.families.Poisson(), "ols": sm.families.Gaussian(), "logit": sm.families.Binomial()}
 

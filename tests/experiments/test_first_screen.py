@@ -4,10 +4,10 @@ import numpy as np
 import polars as pl
 import pytest
 
-from experiments.analysis import analyze
-from experiments.sections import exposure
-from retrieval.errors import InputError
-from retrieval.tones import FOUR_RANGES
+from evenrank.catalog.tones import FOUR_RANGES
+from evenrank.errors import InputError
+from evenrank.experiments.analysis import analyze
+from evenrank.experiments.sections import exposure
 
 
 def lists_with_every_tone(rows, k):

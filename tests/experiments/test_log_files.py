@@ -9,13 +9,13 @@ import pytest
 from typer.testing import CliRunner
 
 from evenrank.commands.analyze import app
-from experiments.analysis import analyze, parse_weights
-from experiments.reading.files import log_batches
-from experiments.reading.log import reduce_log
-from experiments.reading.numbering import Numbering
-from experiments.reading.summary import OPTIONAL, REQUIRED
-from experiments.reading.users import read_users
-from retrieval.errors import InputError
+from evenrank.errors import InputError
+from evenrank.experiments.analysis import analyze, parse_weights
+from evenrank.experiments.reading.files import log_batches
+from evenrank.experiments.reading.log import reduce_log
+from evenrank.experiments.reading.numbering import Numbering
+from evenrank.experiments.reading.summary import OPTIONAL, REQUIRED
+from evenrank.experiments.reading.users import read_users
 
 TS = pl.col("ts")
 

@@ -6,9 +6,9 @@ import numpy as np
 import polars as pl
 import pytest
 
-from experiments.analysis import build_report
-from experiments.sections import checks, decision, effects, segments, timeline
-from loadtest.planted import CONTROL_MIX, TREATED_MIX, planted_log, planted_users
+from evenrank.experiments.analysis import build_report
+from evenrank.experiments.sections import checks, decision, effects, segments, timeline
+from evenrank.loadtest.planted import CONTROL_MIX, TREATED_MIX, planted_log, planted_users
 
 TREATED = (pl.col("variant") == "treatment") & (pl.col("period") == "during")
 

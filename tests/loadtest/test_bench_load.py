@@ -6,7 +6,7 @@ from itertools import repeat
 import numpy as np
 import pytest
 
-from loadtest.bench.load import UNANSWERED, Load, answers, drive, encode
+from evenrank.loadtest.bench.load import UNANSWERED, Load, answers, drive, encode
 
 
 class Echo(BaseHTTPRequestHandler):

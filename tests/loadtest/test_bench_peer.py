@@ -5,10 +5,10 @@ import polars as pl
 import pytest
 from pyversity import diversify
 
-from loadtest.bench import peer as stack
-from loadtest.bench.exact import Exact
-from loadtest.bench.peer import Nearest, Peer, Query, Rerank, rerank
-from loadtest.catalog import write_catalog
+from evenrank.loadtest.bench import peer as stack
+from evenrank.loadtest.bench.exact import Exact
+from evenrank.loadtest.bench.peer import Nearest, Peer, Query, Rerank, rerank
+from evenrank.loadtest.catalog import write_catalog
 
 
 @pytest.fixture(scope="module")

@@ -2,12 +2,12 @@ import json
 import subprocess
 import sys
 
-from loadtest.bench.processes import cost_of
-from loadtest.bench.report import Report
+from evenrank.loadtest.bench.processes import cost_of
+from evenrank.loadtest.bench.report import Report
 
 
 def bench(*arguments):
-    command = [sys.executable, "-m", "loadtest.bench", *map(str, arguments)]
+    command = [sys.executable, "-m", "evenrank.loadtest.bench", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True)
 
 

@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 
-from loadtest.shoppers import parse_tone_matters
-from loadtest.shoppers.choice import CLICK, distance, react
-from loadtest.shoppers.people import draw_people
-from loadtest.shoppers.shelf import stock_shelf
-from retrieval.errors import InputError
-from service.opening import opened
-from service.settings import Settings
+from evenrank.engine.load_engine import opened
+from evenrank.engine.settings import Settings
+from evenrank.errors import InputError
+from evenrank.loadtest.shoppers import parse_tone_matters
+from evenrank.loadtest.shoppers.choice import CLICK, distance, react
+from evenrank.loadtest.shoppers.item_traits import stock_shelf
+from evenrank.loadtest.shoppers.people import draw_people
 
 SHOPPERS = 20_000
 
@@ -17,7 +17,7 @@ SHOPPERS = 20_000
 @pytest.fixture(scope="module")
 def shelf(built_synthetic):
     with opened(built_synthetic / "data", Settings()) as (engine, _):
-        yield stock_shelf(next(engine.retriever.scan())[0], np.random.default_rng(0))
+        yield stock_shelf(next(engine.catalog.scan())[0], np.random.default_rng(0))
 
 
 def nearest(looks, focal, among):

@@ -9,26 +9,26 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from experiments.analysis import analyze
-from experiments.verdict import percent
-from loadtest.shoppers import sweep
-from loadtest.shoppers.choice import ACTIONS
-from loadtest.shoppers.ledger import Ledger
-from loadtest.shoppers.local import LocalShop
-from loadtest.shoppers.remote import SIMULATED_TIME
-from loadtest.shoppers.results import log_frames, matched_saves, users_table
-from loadtest.shoppers.simulation import rehearse, simulate
-from loadtest.shoppers.trial import START, THREE_ARMS, Plan, run_trial
-from retrieval.errors import InputError
-from service.jobs.impressions import write_log
-from service.opening import opened
-from service.private_copy import private_copy
-from service.queries import Query
-from service.settings import Experiment, Settings, Variant
-from service.simulation_mark import mark_simulated
-from service.stores.base import open_store
-from service.stores.journals import publish_model
-from service.stores.records import Event
+from evenrank.engine.load_engine import opened
+from evenrank.engine.model_store import publish_model
+from evenrank.engine.queries import Query
+from evenrank.engine.settings import Experiment, Settings, Variant
+from evenrank.errors import InputError
+from evenrank.experiments.analysis import analyze
+from evenrank.experiments.verdict import percent
+from evenrank.jobs.impressions import write_log
+from evenrank.jobs.private_copy import private_copy
+from evenrank.loadtest.shoppers import sweep
+from evenrank.loadtest.shoppers.choice import ACTIONS
+from evenrank.loadtest.shoppers.local import LocalShop
+from evenrank.loadtest.shoppers.memory_log import Ledger
+from evenrank.loadtest.shoppers.remote import SIMULATED_TIME
+from evenrank.loadtest.shoppers.results import log_frames, matched_saves, users_table
+from evenrank.loadtest.shoppers.simulation import rehearse, simulate
+from evenrank.loadtest.shoppers.trial import START, THREE_ARMS, Plan, run_trial
+from evenrank.storage.open_store import open_store
+from evenrank.storage.records import Event
+from evenrank.storage.simulation_mark import mark_simulated
 from tests.running import Service, eventually, free_port, run
 
 PLAN = Plan(users=1500, days=4, seed=3)

@@ -9,10 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
-from loadtest.catalog import synthetic_batches, write_catalog
-from retrieval.errors import InputError
-from retrieval.reading import CatalogFile
-from retrieval.tones import FOUR_RANGES
+from evenrank.catalog.reading import CatalogFile
+from evenrank.catalog.tones import FOUR_RANGES
+from evenrank.errors import InputError
+from evenrank.loadtest.catalog import synthetic_batches, write_catalog
 
 
 @pytest.fixture(scope="module")

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ranking.caps import make_caps
-from ranking.diversify import Diversifier
-from ranking.round_robin import round_robin
+from evenrank.ranking.caps import make_caps
+from evenrank.ranking.diversify import Diversifier
+from evenrank.ranking.round_robin import round_robin
 
 seeds, thetas = st.integers(0, 2**32), st.sampled_from([2.0, 40.0])
 
@@ -97,23 +97,23 @@ def test_a_long_list_does_not_drift_from_the_textbook(content):
 @given(seeds, st.integers(1, 30), st.floats(0.5, 1), st.sampled_from([0.0, 0.5]), st.integers(4, 20), thetas)
 def test_the_promise_the_floor_and_unlabelled_places(seed, k, diversity, content, first_screen, theta):
     utility, groups, vectors, _ = candidates(seed, unlabelled=True)
-    liftable = utility > 0.15
+    above_floor = utility > 0.15
     plain = np.argsort(-utility)[:k]
     diversifier = Diversifier(4, theta, first_screen=first_screen)
-    picks = diversifier.select(utility, groups, liftable, k, diversity, vectors=vectors, content=content)
+    picks = diversifier.select(utility, groups, above_floor, k, diversity, vectors=vectors, content=content)
     assert len(set(picks)) == len(plain)
     assert (groups[picks] == 4).tolist() == (groups[plain] == 4).tolist()
     assert content or picks[groups[picks] == 4].tolist() == plain[groups[plain] == 4].tolist()
-    due = set(groups[liftable]) - {4}
+    due = set(groups[above_floor]) - {4}
     # The labelled places of the first screen, and after it as many more as the tones need.
     in_time = groups[picks][groups[picks] < 4][: max(len(due), (groups[plain][:first_screen] < 4).sum())]
     assert len(due & set(in_time)) == min(len(due), len(in_time))
     other = np.random.default_rng(seed).random(len(utility))
-    placed = diversifier.select(other, groups, liftable, k, diversity, placing=utility)
+    placed = diversifier.select(other, groups, above_floor, k, diversity, placing=utility)
     assert (groups[placed] == 4).tolist() == (groups[plain] == 4).tolist()
     unlabelled = placed[groups[placed] == 4].tolist()
     assert unlabelled == [one for one in np.argsort(-other) if groups[one] == 4][: len(unlabelled)]
-    assert picks[~liftable[picks]].tolist() == plain[~liftable[plain]].tolist()
+    assert picks[~above_floor[picks]].tolist() == plain[~above_floor[plain]].tolist()
 
 
 @settings(max_examples=300)

@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import entropy
 
-from ranking.engagement import taste
-from ranking.metrics import div_at_k, entropy_bits, gini, lorenz
-from ranking.utility import underexposure, weighted_sum
+from evenrank.ranking.engagement import taste
+from evenrank.ranking.metrics import div_at_k, entropy_bits, gini, lorenz
+from evenrank.ranking.utility import underexposure, weighted_sum
 
 counts = st.lists(st.integers(0, 1000), min_size=1, max_size=30).filter(any)
 

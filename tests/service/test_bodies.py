@@ -8,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from service.http import bodies
-from service.http.bodies import BodyParser
-from service.http.errors import InvalidBody, answer_to
-from service.http.items import ItemPatches
-from service.rerank import RerankQuery
+from evenrank.engine.rerank import RerankQuery
+from evenrank.service.http import bodies
+from evenrank.service.http.bodies import BodyParser
+from evenrank.service.http.errors import InvalidBody, answer_to
+from evenrank.service.http.items import ItemPatches
 
 TEXT = st.text('a,:"\\[]{} é', min_size=1, max_size=6) | st.just("candidates")
 NUMBERS = st.lists(st.floats(-9, 9) | st.just(float("nan")), min_size=1, max_size=2)

@@ -11,8 +11,8 @@ import uvicorn
 import uvloop
 from uvicorn.server import ServerState
 
-from service.http import protocol
-from service.http.protocol import MAX_HEAD_BYTES, MIN_BODY_BYTES, LimitedProtocol
+from evenrank.service.http import protocol
+from evenrank.service.http.protocol import MAX_HEAD_BYTES, MIN_BODY_BYTES, LimitedProtocol
 
 DEADLINE = 0.3
 GET = b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n"

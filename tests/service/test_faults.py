@@ -14,9 +14,9 @@ from itertools import chain, count
 import httpx
 import pytest
 
-from service.opening import opened
-from service.settings import Settings
-from service.stores.base import open_store
+from evenrank.engine.load_engine import opened
+from evenrank.engine.settings import Settings
+from evenrank.storage.open_store import open_store
 from tests.running import Service, eventually
 
 
@@ -66,7 +66,7 @@ def assert_nothing_lost(data, url, acknowledged):
     with opened(data, Settings(redis_url=url)) as (engine, store):
         ids = [event.event_id for event in chain.from_iterable(store.events())]
         assert all(
-            engine.retriever.item(f"{n % 2000:05}").attributes[f"n{n // 2000}"] == n for n in acknowledged
+            engine.catalog.item(f"{n % 2000:05}").attributes[f"n{n // 2000}"] == n for n in acknowledged
         )
     assert len(ids) == len(set(ids)) and len(ids) % 5 == 0
     assert set(ids) >= {f"{number}-{n}" for number in acknowledged for n in range(5)}

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from retrieval.data_folder import DataFolder
+from evenrank.catalog.data_folder import DataFolder
 from tests.running import Redis, Service, eventually, run
 
 

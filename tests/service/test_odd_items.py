@@ -4,13 +4,13 @@ import json
 
 import pytest
 
-from retrieval.data_folder import DataFolder
-from retrieval.reading import CatalogFile
-from service.jobs.build import build
-from service.jobs.fold import fold
-from service.opening import opened
-from service.queries import Query
-from service.settings import Settings
+from evenrank.catalog.data_folder import DataFolder
+from evenrank.catalog.reading import CatalogFile
+from evenrank.engine.load_engine import opened
+from evenrank.engine.queries import Query
+from evenrank.engine.settings import Settings
+from evenrank.jobs.build import build
+from evenrank.jobs.fold import fold
 from tests.catalogs import clustered
 from tests.running import Service
 

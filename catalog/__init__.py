@@ -1,0 +1,1 @@
+"""Items, attributes, tones and filters; snapshots and live changes; reading tables; embedding."""

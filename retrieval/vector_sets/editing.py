@@ -1,0 +1,114 @@
+"""Applies the journal's item changes to the partitions, once and in order, however many workers try.
+
+A partition notes the last change that it has seen. A write names the state that it was worked out from,
+and is refused if that has moved on. After a failover has lost a write, the note is older too, so the
+changes are simply applied again.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import msgspec
+import numpy as np
+import structlog
+
+from evenrank.catalog.changes import Change, declared, outcome
+from evenrank.catalog.keys import ABSENT, key_of
+from evenrank.catalog.table import FileTones, Item
+from evenrank.errors import InputError
+from evenrank.retrieval.vector_sets.expressions import searchable
+from evenrank.retrieval.vector_sets.layout import STATE, Partition, State, file_tone_field, state_of
+from evenrank.retrieval.vector_sets.records import Fetched, declare_kinds, element_of, pack, place_of
+from evenrank.storage.redis.nodes import Call, Nodes
+
+# ARGV is the state expected, then commands, each as its length and its words.
+_IF_UNCHANGED = f"""#!lua
+if redis.call('HGET', KEYS[1], '{STATE.decode()}') ~= ARGV[1] then return 0 end
+local at = 2
+while at <= #ARGV do
+  local length = tonumber(ARGV[at])
+  redis.call(unpack(ARGV, at + 1, at + length))
+  at = at + length + 1
+end
+return 1
+"""
+log = structlog.get_logger()
+
+
+def apply_to(
+    nodes: Nodes,
+    parts: list[Partition],
+    catalog_of: Callable[[Iterable[bytes]], Fetched],
+    changes: Sequence[Change],
+    after: int,
+    through: int,
+) -> None:
+    """`changes` are all that count from `after` to `through`. A partition that is further behind is left."""
+    own: dict[Partition, list[Change]] = {part: [] for part in parts}
+    for change in changes:
+        own[parts[key_of(change.item_id) % len(parts)]].append(change)
+    while own:
+        item_ids = {part: list({change.item_id for change in made}) for part, made in own.items()}
+        reads = [_read(part, item_ids[part]) for part in own]
+        writes = {}
+        for (part, made), (stored, *found) in zip(own.items(), nodes.read(reads), strict=True):
+            if after <= (state := state_of(stored)).applied < through:
+                fresh = [change for change in made if change.sequence > state.applied]
+                state.applied = through
+                table = catalog_of(filter(None, found[::2]))
+                if state.has_file_tones:
+                    table.file_tones = _file_tones(item_ids[part], found[1::2])
+                writes[part] = _write(part, stored, state, table, fresh)
+        written = nodes.write(list(writes.values()), repeatable=True)
+        own = {part: own[part] for part, done in zip(writes, written, strict=True) if not done}
+
+
+def _read(part: Partition, item_ids: list[str]) -> Call:
+    """The state, and then each item's record and its tone in the file."""
+    elements = (element_of(key_of(item_id)) for item_id in item_ids)
+    return part.get([field for element in elements for field in (element, file_tone_field(element))])
+
+
+def _file_tones(item_ids: list[str], stored: list[bytes | None]) -> FileTones:
+    pairs = zip(item_ids, stored, strict=True)
+    return {item_id: tuple(msgspec.json.decode(tone)) for item_id, tone in pairs if tone}
+
+
+def _write(part: Partition, stored: bytes, state: State, table: Fetched, changes: list[Change]) -> Call:
+    commands: list[tuple[Any, ...]] = []
+    latest = {change.item_id: change.sequence for change in changes}
+    for item_id, item in _outcome(changes, table).items():
+        row, key = table.find(item_id), key_of(item_id)
+        before, element = None if row == ABSENT else table.item(row), element_of(key)
+        stays = item and before and item.group == before.group and np.array_equal(item.vector, before.vector)
+        if before and not stays:
+            commands += ("VREM", part.sets[before.group], element), ("HDEL", part.items, element)
+        if item:
+            described = searchable(item.attributes, state.kinds)
+            place = place_of(table.records[row]) if stays else latest[item_id]
+            if stays:
+                commands.append(("VSETATTR", part.sets[item.group], element, described))
+            else:
+                commands.append(part.add(item, element, described))
+            commands.append(("HSET", part.items, element, pack(item, key, place)))
+    for item_id, tone in (table.file_tones or {}).items():
+        field = file_tone_field(element_of(key_of(item_id)))
+        commands.append(("HSET", part.items, field, msgspec.json.encode(tone)))
+    declare_kinds(state.kinds, declared(changes))
+    commands.append(("HSET", part.items, STATE, msgspec.json.encode(state)))
+    keys = dict.fromkeys([part.items, *(command[1] for command in commands)])
+    words = (word for command in commands for word in (len(command), *command))
+    return part.slot, ("EVAL", _IF_UNCHANGED, len(keys), *keys, stored, *words)
+
+
+def _outcome(changes: list[Change], table: Fetched) -> dict[str, Item | None]:
+    """A change made for another catalog, say of other dimensions, is passed over."""
+
+    def current(item_id: str) -> Item | None:
+        row = table.find(item_id)
+        return None if row == ABSENT else table.item(row)
+
+    def pass_over(_: Change, error: InputError) -> None:
+        log.error("live_change_passed_over", cause=str(error))
+
+    return outcome(changes, current, table.tones, table.dimensions, table.file_tones, pass_over)

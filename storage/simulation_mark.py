@@ -1,0 +1,13 @@
+"""A store that takes simulated traffic says so itself, so that no export of it can pass for real."""
+
+from evenrank.storage.open_store import Store
+
+TOPIC = "simulation"
+
+
+def mark_simulated(store: Store) -> None:
+    store.append(TOPIC, [("simulated", b"1")])
+
+
+def is_simulated(store: Store) -> bool:
+    return bool(store.read(TOPIC, limit=1))
