@@ -32,7 +32,7 @@ def serve(
     """Serve a data folder over HTTP."""
     from evenrank.engine.settings import load_settings
     from evenrank.jobs.private_copy import private_copy
-    from evenrank.service.http import server
+    from evenrank.service import server
 
     settings = load_settings(config, host=host, port=port, workers=workers)
     with private_copy(data, settings) if simulation else nullcontext((data, settings)) as (folder, in_force):
@@ -49,7 +49,7 @@ def demo(port: Port = None) -> None:
     from evenrank.engine.settings import load_settings
     from evenrank.jobs.build import build
     from evenrank.loadtest.catalog import write_catalog
-    from evenrank.service.http import server
+    from evenrank.service import server
 
     # The demo never touches a real store.
     settings = load_settings(port=port, redis_url="", retrieval="faiss")

@@ -21,8 +21,8 @@ from evenrank.catalog.data_folder import DataFolder
 from evenrank.engine.load_engine import opened, use_one_thread
 from evenrank.engine.settings import Settings
 from evenrank.errors import InputError
+from evenrank.service.app import create_app
 from evenrank.service.http.access import require_keys_off_loopback
-from evenrank.service.http.app import create_app
 from evenrank.service.http.gate import Gate
 from evenrank.service.http.memory import share_one_heap
 from evenrank.service.http.protocol import LimitedProtocol
