@@ -97,7 +97,7 @@ class _Split:
 
 
 def arm_of(experiment: Experiment, user_id: str) -> int | None:
-    """The index of the user's variant. Enrolment and arm are separate draws, so ramping moves nobody."""
+    """The index of the user's variant. Enrolment is a separate draw, so more traffic moves nobody to another arm."""
     seed = f"{experiment.name}\0{experiment.salt}\0{user_id}"
     if key_of(f"enrol\0{seed}") >= experiment.traffic * 2**63:
         return None
@@ -113,6 +113,7 @@ class Arms:
         self.all = [self.standard, *(arm for split in self._splits for arm in split.arms)]
 
     def choose(self, query: Query, running: Collection[str]) -> Arm:
+        """A request that names its own policy or diversity takes no part in an experiment."""
         if query.user_id is not None and query.policy is None and query.diversity is None:
             for split in self._splits:
                 arm = split.arm_for(query.user_id) if split.name in running else None
@@ -121,6 +122,7 @@ class Arms:
         return self.standard
 
     def _triggers(self, trigger: Filter, item_id: str | None) -> bool:
+        # A query by vector has no focal item, so it never matches a trigger.
         if not trigger or item_id is None:
             return not trigger
         table, rows = self._catalog.gather(np.array([key_of(item_id)]))

@@ -21,7 +21,7 @@ class Cursor(NamedTuple):
 
     def encode(self, query: Query) -> str:
         body = _VERSION + bytes.fromhex(self.request_id) + self.shown.tobytes()
-        return base64.urlsafe_b64encode(_seal(body, query) + body).decode()
+        return base64.urlsafe_b64encode(_checksum(body, query) + body).decode()
 
 
 def cursor_of(query: Query) -> Cursor:
@@ -32,13 +32,13 @@ def cursor_of(query: Query) -> Cursor:
     except binascii.Error:
         packed = b""
     body = packed[4:]
-    if packed[:5] != _seal(body, query) + _VERSION or len(body) % 8 != 1 or len(body) < 17:
+    if packed[:5] != _checksum(body, query) + _VERSION or len(body) % 8 != 1 or len(body) < 17:
         raise InputError(
             "the cursor does not belong to this request; send the same request with its next_cursor"
         )
     return Cursor(body[1:17].hex(), np.frombuffer(body[17:], np.int64).copy())
 
 
-def _seal(body: bytes, query: Query) -> bytes:
+def _checksum(body: bytes, query: Query) -> bytes:
     """Catches a cursor that was cut short, or sent with another focal item or user."""
     return zlib.crc32(body + f"{query.item_id}\0{query.user_id}".encode()).to_bytes(4)

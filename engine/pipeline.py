@@ -1,31 +1,27 @@
-"""query → retrieve → score → diversify → slate, the same for HTTP, `evaluate`, `export` and the simulator."""
+"""The way from a query to a list: plan, retrieve, score, diversify. HTTP, Python and every job take it."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
 from time import perf_counter
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from evenrank.catalog.filters import Filter, parse_filter
-from evenrank.catalog.items import unit_vectors
-from evenrank.catalog.keys import ABSENT, NO_KEYS, keys_of
+from evenrank.catalog.keys import ABSENT
 from evenrank.catalog.protocol import Catalog
 from evenrank.engine.arms import Arm, Arms
-from evenrank.engine.cursor import Cursor, cursor_of
+from evenrank.engine.cursor import cursor_of
 from evenrank.engine.exposure import Exposure
 from evenrank.engine.model import Model
-from evenrank.engine.queries import MAX_LIST, Query
+from evenrank.engine.planning import Planner, pool_size
+from evenrank.engine.queries import Query
 from evenrank.engine.settings import Settings
 from evenrank.engine.slate import Slate
 from evenrank.errors import InputError
-from evenrank.ranking.diversify import NO_VECTORS
-from evenrank.ranking.engagement import ACTIONS
+from evenrank.ranking.dpp import NO_VECTORS, Pool
 from evenrank.ranking.utility import exposure_bonus, on_relevance_scale, weighted_sum
 from evenrank.retrieval.candidates import find_candidates
 from evenrank.retrieval.caps import caps_of
-from evenrank.retrieval.search import POOL, Candidates, Search
+from evenrank.retrieval.search import Candidates, Search
 from evenrank.retrieval.source import Source
 from evenrank.retrieval.sources import source_for
 from evenrank.storage.records import NOBODY, UserState
@@ -46,15 +42,11 @@ class Engine:
         self.find_candidates: Callable[[Search], Candidates] = partial(find_candidates, self.source)
         self.exposure = exposure or Exposure(settings.exposure_half_life_hours)
         self.running = tuple(experiment.name for experiment in settings.experiments)
-        self._all_groups = np.ones(catalog.tones.unlabelled + 1, np.bool_)
+        self._planner = Planner(catalog)
         try:
             self.arms = Arms(settings, catalog)
-            for policy in self.arms.all:
-                self._groups(policy.defaults.get("skin_tones"))
-                self._filter(policy.defaults.get("filters", {}))
-                for option in ("max_per", "exclude_same"):
-                    for name in policy.defaults.get(option, ()):
-                        catalog.check_attribute(name)
+            for arm in self.arms.all:
+                self._planner.check_defaults(arm)
         except InputError as error:
             raise InputError(f"a setting cannot take effect: {error}") from None
 
@@ -73,7 +65,10 @@ class Engine:
     def related_to_each(
         self, queries: Sequence[Query], now: float, users: Sequence[UserState]
     ) -> list[Slate | InputError]:
-        """A stage at a time for all queries, which keeps its code in the processor's cache and saves a third."""
+        """Take all the queries through one stage before the next.
+
+        That keeps each stage's code in the processor's cache, and saves a third of the time.
+        """
         outcomes: list[Slate | InputError] = []
         for query, user in zip(queries, users, strict=True):
             try:
@@ -96,7 +91,9 @@ class Engine:
     def _plan(self, query: Query, now: float, user: UserState) -> Slate:
         arm = self.arms.choose(query, self.running)
         options, cursor = arm.options(query), cursor_of(query)
-        slate = Slate(query, now, user, arm, options, cursor, self._search(query, options, arm, cursor, user))
+        search = self._planner.search(query, options, arm.floor, cursor.shown, user.hidden)
+        search.pool = pool_size(options, arm, has_model=self.model is not None)
+        slate = Slate(query, now, user, arm, options, cursor, search)
         slate.weights = on_relevance_scale(arm.weights, self.model.slopes) if self.model else arm.weights
         return slate
 
@@ -122,88 +119,22 @@ class Engine:
         slate.utility = weighted_sum(slate.weights, objectives)
 
     def _diversify(self, slate: Slate) -> None:
-        found, search, select = slate.candidates, slate.search, slate.arm.diversifier.select
-        content = float(slate.options["content_diversity"])
-        caps = caps_of(found.table, search.caps, found.rows)
+        found, content = slate.candidates, float(slate.options["content_diversity"])
         vectors = found.table.vectors.array[found.rows] if content else NO_VECTORS
-        request = found.groups, slate.above_floor, search.k, slate.diversity, caps, vectors, content
+        caps = caps_of(found.table, slate.search.caps, found.rows)
+        pool = Pool(slate.utility, found.groups, slate.above_floor, vectors, caps)
+        diversifier, k = slate.arm.diversifier, slate.search.k
         if "exposure" in slate.objectives:
-            # Exposure has a say in which items are listed, but not in their order, nor in which places are labelled.
+            # Exposure has a say in which items are listed, but not in their order.
             merit = slate.utility - slate.weights["exposure"] * slate.objectives["exposure"]
-            picks = select(slate.utility, *request, placing=merit)
-            listed = merit[picks], found.groups[picks], slate.above_floor[picks], len(picks), slate.diversity
-            vectors, same_places = vectors[picks] if content else vectors, np.linspace(1, 0, len(picks))
-            picks = picks[select(*listed, vectors=vectors, content=content, placing=same_places)]
+            picks = diversifier.select_and_order(pool, merit, k, slate.diversity, content)
         else:
-            picks = select(slate.utility, *request)
+            picks = diversifier.select(pool, k, slate.diversity, content)
         slate.picks, slate.keys, slate.groups = picks, found.keys[picks], found.groups[picks]
         slate.ids = found.table.ids.texts(found.rows[picks])
-
-    def _pool(self, options: dict[str, Any], arm: Arm) -> int:
-        """Where relevance alone decides, only the nearest of each tone can be listed, and no more are needed."""
-        weights = arm.weights
-        diversified = options["policy"] != "utility" and options["diversity"]
-        relevance_alone = not (
-            weights["relevance"] < 0
-            or (self.model and any(weights[action] for action in ACTIONS))
-            or (arm.boosts and any(weights[boost] for boost in arm.boosts))
-            or (diversified and options["policy"] == "discovery" and weights["exposure"])
-            or (diversified and options["content_diversity"])
-        )
-        return 0 if relevance_alone else POOL
-
-    def _search(
-        self, query: Query, options: dict[str, Any], arm: Arm, cursor: Cursor, user: UserState
-    ) -> Search:
-        excluded = user.hidden
-        if len(cursor.shown) or "exclude" in options:
-            named = keys_of(options["exclude"]) if "exclude" in options else NO_KEYS
-            excluded = np.concatenate((excluded, cursor.shown, named))
-        return Search(
-            [self._vector(query.embedding or []) if query.item_id is None else query.item_id],
-            max(0, min(options["k"], MAX_LIST - len(cursor.shown))),
-            arm.floor,
-            excluded,
-            self._groups(options.get("skin_tones")),
-            self._filter(options["filters"]) if "filters" in options else (),
-            tuple(options.get("exclude_same", ())),
-            tuple(options["max_per"].items()) if "max_per" in options else (),
-            self._pool(options, arm),
-        )
-
-    def _filter(self, rules: dict[str, Any]) -> Filter:
-        conditions = parse_filter(rules)
-        for condition in conditions:
-            if condition.attribute == "skin_tone":
-                raise InputError("skin_tone is no attribute to filter on; name the ranges in `skin_tones`")
-            self.catalog.check_attribute(condition.attribute, numeric=condition.has_bounds)
-        return conditions
-
-    def _vector(self, embedding: list[float]) -> NDArray[np.float32]:
-        return np.asarray(checked_vectors([embedding], self.catalog.dimensions, ["the query"])[0])
-
-    def _groups(self, skin_tones: list[str] | None) -> NDArray[np.bool_]:
-        if not skin_tones:
-            return self._all_groups
-        wanted = np.zeros_like(self._all_groups)
-        wanted[[self.catalog.tones.group_of(label) for label in skin_tones]] = True
-        return wanted
 
 
 def _triggers(arm: Arm, found: Candidates) -> bool:
     """A query by vector has no attributes, so its nearest item stands in for it."""
     rows = found.rows[:1] if found.focal_row == ABSENT else np.array([found.focal_row])
     return bool(found.table.passing(arm.trigger, rows).all())
-
-
-def checked_vectors(embeddings: list[list[float]], dimensions: int, owners: list[str]) -> NDArray[np.float32]:
-    """Unit vectors from a request; an error names the owner of the first bad one."""
-    for embedding, owner in zip(embeddings, owners, strict=True):
-        if len(embedding) != dimensions:
-            raise InputError(
-                f"the embedding of {owner} has {len(embedding)} numbers, where {dimensions} are needed"
-            )
-    vectors, usable = unit_vectors(np.array(embeddings, np.float64))
-    if not usable.all():
-        raise InputError(f"the embedding of {owners[usable.argmin()]} is zero, so it has no direction")
-    return vectors

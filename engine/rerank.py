@@ -7,10 +7,11 @@ from typing import Annotated, Any, NotRequired, TypedDict
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, with_config
 
-from evenrank.engine.pipeline import Engine, checked_vectors
+from evenrank.engine.pipeline import Engine
+from evenrank.engine.planning import checked_vectors
 from evenrank.engine.queries import STRICT, Embedding, Id, Label, ListLength, Share
 from evenrank.errors import InputError
-from evenrank.ranking.diversify import NO_VECTORS
+from evenrank.ranking.dpp import NO_VECTORS, Pool
 from evenrank.ranking.utility import on_unit_scale
 
 MAX_CANDIDATES = 5_000
@@ -65,10 +66,13 @@ def rerank(engine: Engine, query: RerankQuery) -> list[Entry]:
     # Sorted first, as rescaling can round distinct scores to one utility.
     order = np.argsort(-scores, kind="stable")
     vectors = _vectors(candidates, needed=content > 0)
-    picks = policy.diversifier.select(
-        on_unit_scale(scores[order]), groups[order], np.ones(len(ids), np.bool_), k, float(diversity),
-        vectors=vectors[order] if len(vectors) else vectors, content=float(content) if len(vectors) else 0.0,
-    )  # fmt: skip
+    pool = Pool(
+        utility=on_unit_scale(scores[order]),
+        groups=groups[order],
+        above_floor=np.ones(len(ids), np.bool_),
+        vectors=vectors[order] if len(vectors) else vectors,
+    )
+    picks = policy.diversifier.select(pool, k, float(diversity), float(content) if len(vectors) else 0.0)
     return [
         {"id": ids[at], "score": candidates[at]["score"], "skin_tone": tones.name_of(group_of[labels[at]])}
         for at in order[picks].tolist()

@@ -56,8 +56,17 @@ class Slate:
 
     def record(self, user_id: str, running: tuple[str, ...]) -> ListRecord:
         return ListRecord(
-            user_id, self.at, self.cursor.request_id, self.query.item_id, len(self.cursor.shown) + 1,
-            self.ids, self.groups.tobytes(), self.candidates.table.tones.names,
-            self.candidates.relevance[self.picks].tobytes(),
-            self.policy, self.arm.experiment, self.arm.variant, running,
-        )  # fmt: skip
+            user_id=user_id,
+            ts=self.at,
+            request_id=self.cursor.request_id,
+            focal_id=self.query.item_id,
+            first_position=len(self.cursor.shown) + 1,
+            item_ids=self.ids,
+            groups=self.groups.tobytes(),
+            tones=self.candidates.table.tones.names,
+            relevance=self.candidates.relevance[self.picks].tobytes(),
+            policy=self.policy,
+            experiment=self.arm.experiment,
+            variant=self.arm.variant,
+            running=running,
+        )

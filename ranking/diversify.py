@@ -3,15 +3,14 @@
 import numpy as np
 from numba import njit
 
-from evenrank.ranking.arrays import Flags, Floats, Groups, Positions, Vectors
-from evenrank.ranking.caps import NO_CAPS, Caps, fits, take_room
-from evenrank.ranking.dpp import Parameters, Pool, fill_places, room_left
+from evenrank.ranking.arrays import Floats, Groups, Positions
+from evenrank.ranking.caps import Caps, fits, take_room
+from evenrank.ranking.dpp import NO_VECTORS, Parameters, Pool, fill_places, room_left
 from evenrank.ranking.metrics import default_first_screen
 from evenrank.ranking.queues import OPEN, make_queues, merge_by_utility
 from evenrank.ranking.residuals import tone_kernel
 
 DEFAULT_DIVERSITY = 0.5
-NO_VECTORS = np.empty((0, 0), np.float32)
 _BY_UTILITY = np.empty(0)
 
 
@@ -31,29 +30,31 @@ class Diversifier:
         self._first_screen = first_screen or default_first_screen(tones)
 
     def select(
-        self,
-        utility: Floats,
-        groups: Groups,
-        above_floor: Flags,
-        k: int,
-        diversity: float = DEFAULT_DIVERSITY,
-        caps: Caps = NO_CAPS,
-        vectors: Vectors = NO_VECTORS,
-        content: float = 0.0,
-        placing: Floats = _BY_UTILITY,
+        self, pool: Pool, k: int, diversity: float = DEFAULT_DIVERSITY, content: float = 0.0
     ) -> Positions:
-        """The positions of up to k candidates, in list order.
+        """The positions of up to k candidates, in list order."""
+        return _select(pool, _BY_UTILITY, k, diversity, self._parameters(diversity, content))
 
-        Utility decides which places go to unlabelled items, unless other scores are given as `placing`.
-        """
+    def select_and_order(
+        self, pool: Pool, merit: Floats, k: int, diversity: float, content: float
+    ) -> Positions:
+        """Utility chooses the items. `merit` orders them, and decides which places go to unlabelled items."""
+        parameters = self._parameters(diversity, content)
+        picks = _select(pool, merit, k, diversity, parameters)
+        vectors = pool.vectors[picks] if content else NO_VECTORS
+        chosen = Pool(merit[picks], pool.groups[picks], pool.above_floor[picks], vectors)
+        same_places = -np.arange(len(picks), dtype=np.float64)
+        return picks[_select(chosen, same_places, len(picks), diversity, parameters)]
+
+    def _parameters(self, diversity: float, content: float) -> Parameters:
         theta = self._theta * (1 - diversity) / max(diversity, 1e-9)
         # θ stays above 0, so that utility still breaks ties.
-        parameters = Parameters(max(theta, 1e-6), self._kernel, self._window, content, self._first_screen)
-        return _select(Pool(utility, groups, above_floor, vectors, caps), placing, k, diversity, parameters)
+        return Parameters(max(theta, 1e-6), self._kernel, self._window, content, self._first_screen)
 
 
 @njit(cache=True)
 def _select(pool: Pool, placing: Floats, k: int, diversity: float, parameters: Parameters) -> Positions:
+    """Make the list with no diversification, by `placing` or else by utility. Then refill its places by the DPP."""
     tones = len(parameters.kernel) - 1
     may_skip = len(pool.caps.limits) > 0 or parameters.content > 0
     depth = max(1, len(pool.utility) if may_skip else k)

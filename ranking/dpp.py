@@ -11,9 +11,11 @@ from numba import njit
 from numpy.typing import NDArray
 
 from evenrank.ranking.arrays import Flags, Floats, Groups, Integers, Matrix, Positions, Vectors
-from evenrank.ranking.caps import Caps, fits, take_room
+from evenrank.ranking.caps import NO_CAPS, Caps, fits, take_room
 from evenrank.ranking.queues import OPEN, beats
 from evenrank.ranking.residuals import ALPHA, condition, take_in
+
+NO_VECTORS = np.empty((0, 0), np.float32)
 
 
 class Pool(NamedTuple):
@@ -22,8 +24,8 @@ class Pool(NamedTuple):
     utility: Floats
     groups: Groups
     above_floor: Flags
-    vectors: Vectors  # empty unless content has weight
-    caps: Caps
+    vectors: Vectors = NO_VECTORS  # needed only where content has weight
+    caps: Caps = NO_CAPS
 
 
 class Parameters(NamedTuple):
@@ -145,7 +147,7 @@ def _best_in(
 
 @njit(cache=True)
 def _queued(queues: Positions, candidates: int) -> NDArray[np.uint32]:
-    """In the order of their vectors in memory."""
+    """The candidates that are in any queue, in the order of their vectors in memory."""
     queued = np.zeros(candidates, np.bool_)
     for queue in queues[: len(queues) if candidates else 0]:
         for item in queue:

@@ -8,8 +8,8 @@ from evenrank.catalog.table import ItemTable
 from evenrank.ranking.arrays import Vectors
 from evenrank.retrieval.cosines import nearest_among
 
-FEW = 64  # so many are simply added to every shortlist
-HOME_CELLS = 4
+FEW = 64  # up to this many are simply added to every shortlist
+HOME_CELLS = 4  # an added item counts as near to so many cells
 NEAREST_TO_CELL = 4  # of each group
 
 
@@ -40,7 +40,7 @@ class Additions:
         return nearest_among(self._table.vectors.array, vector, rows[order], bounds, depth)
 
     def near(self, cell: int) -> Rows:
-        """Those that could be neighbours of the items of a cell, without a search for each request."""
+        """The added items that could be neighbours of the items in one k-means cell, kept between requests."""
         if len(self.rows) <= FEW or len(self._centroids) == 1:
             return self.rows
         known, rows = self._near_cell.get(cell, (0, NO_KEYS))

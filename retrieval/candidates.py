@@ -16,7 +16,10 @@ MOST_SKIPPED = 500  # excluded items that a search allows for at first
 
 
 def find_candidates(source: Source, search: Search) -> Candidates:
-    """Take the source's first shortlist. Where a group is short, widen the search once, and then dig."""
+    """Take the source's first shortlist. Where a group is short, widen the search once.
+
+    If that is not enough, search among just the items that pass the filter and fit the caps, ever deeper.
+    """
     lookup, depth = source.look_up(search.seeds), search.depth
     demanding = search.filter or search.exclude_same or search.caps or len(search.excluded) >= SPARE
     shortlist = lookup.first(depth, thorough=bool(demanding) or not all(search.groups.tolist()))

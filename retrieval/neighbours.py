@@ -23,8 +23,7 @@ SMALL_TABLE = 250_000  # up to this size the table is deeper, which spares filte
 OVERALL_DEPTH = (
     POOL + 2 * SPARE
 )  # the item itself is among its neighbours, and a few may be hidden or deleted
-PROBED_DEPTH = 32
-MOST_ITEMS, MOST_PAIRS = 512, 2_000_000  # at once
+MOST_ITEMS, MOST_PAIRS = 512, 2_000_000  # the items, and the pairs of items, in one step
 _ROW_BITS, _LAST = 32, 2**63 - 1
 
 
@@ -43,7 +42,7 @@ def neighbour_table(index: ToneIndex, vectors: Vectors) -> NDArray[np.int32]:
 
     def fill(chunk: slice) -> None:
         queries, parts = vectors[by_cell[chunk]], []
-        probes = index.probes(queries, index.sizes, max(depth, PROBED_DEPTH), effort)
+        probes = index.probes(queries, index.sizes, depth, effort)
         probes = probes.reshape(len(queries), len(widths), -1)
         for group in np.flatnonzero(widths):
             pairs = _pairs(queries, probes[:, group].copy(), vectors, everything.rows, everything.starts)

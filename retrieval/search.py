@@ -11,8 +11,8 @@ from evenrank.catalog.keys import ABSENT, Keys, Rows
 from evenrank.catalog.table import ItemTable
 from evenrank.retrieval.source import Depth, Seed
 
-SPARE = 4  # candidates beyond what a list needs from each group, where relevance alone decides
-POOL, POOL_SPARE = 100, 16  # where anything else has a say: the nearest eligible items, and that many spares
+POOL = 100  # where more than relevance has weight, utility sees this many of the nearest eligible items
+SPARE, POOL_SPARE = 4, 16  # candidates of each group beyond what a list can use, without and with a pool
 
 type MaxPer = tuple[tuple[str, int], ...]  # attributes, and how many items may share a value of each
 

@@ -13,6 +13,7 @@ from evenrank.loadtest.bench.case import Case
 from evenrank.loadtest.bench.exact import UNLABELLED, Exact, K
 from evenrank.loadtest.bench.report import Report
 from evenrank.ranking.diversify import Diversifier
+from evenrank.ranking.dpp import Pool
 
 INPUTS = 50  # different ones in turn, so that the processor cannot learn the branches of one
 
@@ -41,9 +42,9 @@ def dpp(case: Case, report: Report) -> None:
         tone, content, on_tones, on_embeddings = (
             calls_per_second(calls, case.seconds / 3)
             for calls in (
-                [partial(select, utility, groups, above_floor, K) for utility, _, groups, _ in inputs],
+                [partial(select, Pool(utility, groups, above_floor), K) for utility, _, groups, _ in inputs],
                 [
-                    partial(select, utility, groups, above_floor, K, vectors=vectors, content=0.5)
+                    partial(select, Pool(utility, groups, above_floor, vectors), K, content=0.5)
                     for utility, _, groups, vectors in inputs
                 ],
                 [partial(diversify, one_hot[groups], scores, K) for _, scores, groups, _ in inputs],

@@ -14,7 +14,7 @@ from evenrank.catalog.changes import Change
 from evenrank.catalog.items import MAX_ATTRIBUTES, Attributes
 from evenrank.catalog.protocol import Catalog
 from evenrank.catalog.table import Item
-from evenrank.engine.pipeline import checked_vectors
+from evenrank.engine.planning import checked_vectors
 from evenrank.engine.queries import STRICT, Embedding, Id, Label, Name, Values
 from evenrank.errors import InputError, Unavailable, UnknownItem
 from evenrank.service.http.errors import Refusal
