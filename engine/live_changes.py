@@ -4,8 +4,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import batched
 
-import structlog
-
 from evenrank.catalog.attributes import KnownAttributes, beyond
 from evenrank.catalog.changes import CLEARED, TONE, Change, declare
 from evenrank.catalog.data_folder import DataFolder, Release
@@ -15,11 +13,12 @@ from evenrank.catalog.precedence import Replaced, surviving
 from evenrank.catalog.protocol import Catalog
 from evenrank.catalog.snapshot import load_snapshot
 from evenrank.errors import InputError, NotNumeric, Unavailable
+from evenrank.logs import get_logger
 from evenrank.storage import journals
 from evenrank.storage.build_history import NO_BUILD, BuildHistory
 from evenrank.storage.open_store import Store
 
-log = structlog.get_logger()
+log = get_logger(__name__)
 
 
 def apply_changes(catalog: Catalog, changes: Sequence[Change]) -> None:

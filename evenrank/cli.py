@@ -39,9 +39,6 @@ def _find_a_place_for_compiled_code() -> None:
 
 
 def main() -> None:
-    import structlog
-
-    structlog.configure(logger_factory=lambda *_: structlog.PrintLogger(sys.stderr))
     _find_a_place_for_compiled_code()
     if isinstance(sys.stdout, io.TextIOWrapper):  # a title must not fail a command whose output is ASCII
         sys.stdout.reconfigure(errors="backslashreplace")

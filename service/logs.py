@@ -1,24 +1,24 @@
-"""Application logs: one JSON object a line, on standard error."""
+"""The service's log: one JSON object a line, on standard error."""
 
 import logging
 
-import structlog
+from structlog import processors, stdlib
+from structlog.typing import EventDict, Processor
 
 
 def log_as_json() -> None:
-    stamps: list[structlog.typing.Processor] = [
-        structlog.stdlib.add_log_level,
-        structlog.processors.TimeStamper("iso"),
-        structlog.processors.CallsiteParameterAdder([structlog.processors.CallsiteParameter.PROCESS]),
-        structlog.processors.format_exc_info,
+    steps: list[Processor] = [
+        _add_fields,
+        stdlib.add_log_level,
+        processors.TimeStamper("iso"),
+        processors.CallsiteParameterAdder([processors.CallsiteParameter.PROCESS]),
+        processors.format_exc_info,
     ]
     handler = logging.StreamHandler()
-    handler.setFormatter(
-        structlog.stdlib.ProcessorFormatter(structlog.processors.JSONRenderer(), foreign_pre_chain=stamps)
-    )
+    handler.setFormatter(stdlib.ProcessorFormatter(processors.JSONRenderer(), foreign_pre_chain=steps))
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.getLogger("evenrank").setLevel(logging.INFO)
-    structlog.configure(
-        [*stamps, structlog.stdlib.ProcessorFormatter.wrap_for_formatter],
-        logger_factory=structlog.stdlib.LoggerFactory(),
-    )
+
+
+def _add_fields(_logger: object, _level: str, event: EventDict) -> EventDict:
+    return {**event, **getattr(event["_record"], "fields", {})}

@@ -13,7 +13,6 @@ from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import structlog
 import uvicorn
 from uvicorn.config import STARTUP_FAILURE
 
@@ -21,6 +20,7 @@ from evenrank.catalog.data_folder import DataFolder
 from evenrank.engine.load_engine import opened, use_one_thread
 from evenrank.engine.settings import Settings
 from evenrank.errors import InputError
+from evenrank.logs import get_logger
 from evenrank.service.app import create_app
 from evenrank.service.http.access import require_keys_off_loopback
 from evenrank.service.http.gate import Gate
@@ -57,7 +57,7 @@ class _AppFactory:
         except Exception as error:  # any other exit would have the supervisor start it again, for ever
             if parent is None:
                 raise
-            structlog.get_logger().error("worker_not_started", cause=f"{type(error).__name__}: {error}")
+            get_logger(__name__).error("worker_not_started", cause=f"{type(error).__name__}: {error}")
             sys.exit(STARTUP_FAILURE)
         LimitedProtocol.listener, LimitedProtocol.max_connections = self.listener, _connection_limit()
         # Several workers that keep up accept one at a time, which spreads the connections among them.

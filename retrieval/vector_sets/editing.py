@@ -10,12 +10,12 @@ from typing import Any
 
 import msgspec
 import numpy as np
-import structlog
 
 from evenrank.catalog.changes import Change, declared, outcome
 from evenrank.catalog.keys import ABSENT, key_of
 from evenrank.catalog.table import FileTones, Item
 from evenrank.errors import InputError
+from evenrank.logs import get_logger
 from evenrank.retrieval.vector_sets.expressions import searchable
 from evenrank.retrieval.vector_sets.layout import STATE, Partition, State, file_tone_field, state_of
 from evenrank.retrieval.vector_sets.records import Fetched, declare_kinds, element_of, pack, place_of
@@ -32,7 +32,7 @@ while at <= #ARGV do
 end
 return 1
 """
-log = structlog.get_logger()
+log = get_logger(__name__)
 
 
 def apply_to(

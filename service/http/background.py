@@ -4,12 +4,11 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 
-import structlog
-
 from evenrank.errors import Unavailable
+from evenrank.logs import get_logger
 
 Job = Callable[[], Awaitable[None]]
-log = structlog.get_logger()
+log = get_logger(__name__)
 
 
 @asynccontextmanager

@@ -3,12 +3,11 @@
 import asyncio
 import sys
 
-import structlog
-
 from evenrank.catalog.data_folder import DataFolder
 from evenrank.engine.settings import Settings
+from evenrank.logs import get_logger
 
-log = structlog.get_logger()
+log = get_logger(__name__)
 
 
 async def fold_in_background(folder: DataFolder, snapshot: str, settings: Settings) -> None:

@@ -10,13 +10,13 @@ from time import perf_counter
 from typing import Any, NamedTuple, get_type_hints
 
 import msgspec
-import structlog
 from fastapi import APIRouter
 from fastapi.routing import APIRoute
 from pydantic import BaseModel
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from evenrank.logs import get_logger
 from evenrank.service.http.access import PROBES, Access
 from evenrank.service.http.bodies import BodyParser
 from evenrank.service.http.errors import EXPECTED, Overloaded, Refusal, answer_to
@@ -29,7 +29,7 @@ MAX_QUERY_BYTES = 1 << 20
 _JSON = (b"content-type", b"application/json")
 _EXTRA_HEADERS = {401: [(b"www-authenticate", b"Bearer")], 503: [(b"retry-after", b"1")]}
 _encode = msgspec.json.Encoder().encode
-log = structlog.get_logger()
+log = get_logger(__name__)
 
 
 class _Handler(NamedTuple):

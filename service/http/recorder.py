@@ -6,12 +6,12 @@ from contextlib import asynccontextmanager
 from functools import partial
 
 import numpy as np
-import structlog
 
 from evenrank.catalog.keys import key_of
 from evenrank.engine.exposure import FOCAL
 from evenrank.engine.shared_counts import SharedCounts
 from evenrank.engine.slate import Slate
+from evenrank.logs import get_logger
 from evenrank.service.http.metrics import Metrics
 from evenrank.service.http.store_access import StoreAccess
 from evenrank.storage.contract import COUNTS
@@ -19,7 +19,7 @@ from evenrank.storage.records import ListRecord
 
 MAX_BUFFERED_ITEMS = 1_000_000  # about 100 MB, held while the store is down
 BATCH = 1_000
-log = structlog.get_logger()
+log = get_logger(__name__)
 
 
 class Recorder:

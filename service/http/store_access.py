@@ -6,16 +6,15 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-import structlog
-
 from evenrank.engine.settings import Settings
 from evenrank.errors import Unavailable
+from evenrank.logs import get_logger
 from evenrank.storage.open_store import Store
 from evenrank.storage.records import UserState
 
 Result = TypeVar("Result")
 MAX_WAITING_CALLS = 256
-log = structlog.get_logger()
+log = get_logger(__name__)
 
 
 class StoreAccess:

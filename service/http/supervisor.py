@@ -3,12 +3,13 @@
 import socket
 import time
 
-import structlog
 from uvicorn.config import STARTUP_FAILURE, Config
 from uvicorn.supervisors.multiprocess import Multiprocess, Process
 
+from evenrank.logs import get_logger
+
 PING_SECONDS = 0.25
-log = structlog.get_logger()
+log = get_logger(__name__)
 
 
 class Supervisor(Multiprocess):

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import structlog
 
 from evenrank.catalog.data_folder import DataFolder, Release
 from evenrank.catalog.protocol import Catalog
@@ -21,6 +20,7 @@ from evenrank.engine.queries import Query
 from evenrank.engine.settings import Settings
 from evenrank.engine.shared_counts import COUNTS_AT_ONCE, squash_counts, stored_counts
 from evenrank.errors import InputError, Unavailable
+from evenrank.logs import get_logger
 from evenrank.service.http.background import Job, repeating
 from evenrank.service.http.folding import fold_in_background
 from evenrank.service.http.group_commit import GroupCommit
@@ -36,7 +36,7 @@ from evenrank.storage.open_store import Entry
 from evenrank.storage.records import UserState
 
 TICK = 0.2  # seconds between looks at the store and at what is published
-log = structlog.get_logger()
+log = get_logger(__name__)
 
 
 class Worker:

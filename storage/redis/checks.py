@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import redis
-import structlog
 
 from evenrank.errors import InputError
+from evenrank.logs import get_logger
 from evenrank.storage.redis.connections import Address, Links
 
 CLUSTER_SETTINGS = {"cluster-require-full-coverage": "no", "cluster-allow-reads-when-down": "yes"}
 ACCEPT_LOSS = "set EVENRANK_REDIS_ACCEPT_LOSS=true"
-log = structlog.get_logger()
+log = get_logger(__name__)
 
 
 def server_info(links: Links, address: Address, timeout: float, *sections: str) -> dict[str, str]:
