@@ -16,7 +16,7 @@ from evenrank.errors import InputError, NotNumeric, Unavailable
 from evenrank.logs import get_logger
 from evenrank.storage import journals
 from evenrank.storage.build_history import NO_BUILD, BuildHistory
-from evenrank.storage.open_store import Store
+from evenrank.storage.contract import Store
 
 log = get_logger(__name__)
 

@@ -17,7 +17,8 @@ from evenrank.engine.pipeline import Engine
 from evenrank.engine.settings import Settings
 from evenrank.engine.shared_counts import stored_counts
 from evenrank.storage import journals
-from evenrank.storage.open_store import Store, open_store
+from evenrank.storage.contract import Store
+from evenrank.storage.open_store import open_store
 lazy from evenrank.engine.redis_catalogs import VectorSets  # Redis's client is slow to import
 
 

@@ -19,7 +19,8 @@ from evenrank.jobs.reconcile import BuildOptions, Built, PublishedItems, Reconci
 from evenrank.retrieval.snapshot_index import index_snapshot
 from evenrank.retrieval.vector_sets.registry import JOB_TIMEOUT
 from evenrank.storage.build_history import BuildHistory
-from evenrank.storage.open_store import Store, open_redis_store, open_sqlite_store
+from evenrank.storage.contract import Store
+from evenrank.storage.open_store import open_redis_store, open_sqlite_store
 
 
 def build(

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenrank.ranking.engagement import ACTIONS
-from evenrank.storage.open_store import Traffic
+from evenrank.storage.contract import Traffic
 from evenrank.storage.records import MARKING, Event, ListRecord
 
 FLAGS = (*ACTIONS, "impression")

@@ -12,7 +12,7 @@ import polars as pl
 from evenrank.catalog.writing import write_table
 from evenrank.errors import InputError
 from evenrank.jobs.feedback import FLAGS, Feedback, Joined
-from evenrank.storage.open_store import Store
+from evenrank.storage.contract import Store
 from evenrank.storage.records import Event, ListRecord
 from evenrank.storage.simulation_mark import is_simulated
 

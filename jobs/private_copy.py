@@ -15,7 +15,8 @@ from evenrank.engine.model_store import publish_model, read_model
 from evenrank.engine.settings import Settings
 from evenrank.retrieval.snapshot_index import index_snapshot
 from evenrank.storage import journals
-from evenrank.storage.open_store import Store, open_redis_store, open_sqlite_store, open_store
+from evenrank.storage.contract import Store
+from evenrank.storage.open_store import open_redis_store, open_sqlite_store, open_store
 from evenrank.storage.ownership import owner_of, require_sqlite
 from evenrank.storage.simulation_mark import mark_simulated
 

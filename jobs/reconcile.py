@@ -22,8 +22,8 @@ from evenrank.engine.live_changes import standing_changes
 from evenrank.errors import InputError
 from evenrank.jobs import build_checks
 from evenrank.storage.build_history import BuildHistory
+from evenrank.storage.contract import Store
 from evenrank.storage.journals import changes_after, write_changes
-from evenrank.storage.open_store import Store
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from evenrank.engine.pipeline import Engine
 from evenrank.engine.queries import STRICT, PolicyName
 from evenrank.engine.settings import Experiment, Settings
 from evenrank.errors import InputError
-from evenrank.storage.open_store import Store, Traffic
+from evenrank.storage.contract import Store, Traffic
 from evenrank.storage.records import Event, ListRecord
 
 

@@ -21,7 +21,7 @@ from evenrank.jobs.outages import UNKNOWN, require_events
 from evenrank.jobs.training_log import POSITION_STARTS, TrainingLog
 from evenrank.ranking.arrays import Floats
 from evenrank.ranking.engagement import ACTIONS, FEATURES, RELEVANCE
-from evenrank.storage.open_store import Store, Traffic
+from evenrank.storage.contract import Store, Traffic
 
 MIN_LISTS, MIN_EVENTS = 50, 20
 NON_EVENTS_FOR_EACH, MIN_NON_EVENTS = 8, 50_000

@@ -17,7 +17,7 @@ from evenrank.jobs.feedback import Feedback, Joined
 from evenrank.jobs.outages import UNKNOWN, in_outage
 from evenrank.ranking.arrays import Floats
 from evenrank.ranking.engagement import ACTIONS, item_rates
-from evenrank.storage.open_store import Traffic
+from evenrank.storage.contract import Traffic
 from evenrank.storage.records import RECENT_SAVES
 
 POSITION_STARTS = np.array([*range(1, 21), 21, 31, 51, 101])  # deep positions share an effect

@@ -18,8 +18,8 @@ from evenrank.catalog.data_folder import KEPT_BUILDS, Release
 from evenrank.catalog.digest import Digest
 from evenrank.catalog.precedence import Replaced, Replacement
 from evenrank.errors import InputError
+from evenrank.storage.contract import Store, read_all
 from evenrank.storage.journals import write_changes
-from evenrank.storage.open_store import Store, read_all
 
 NO_BUILD = ""  # before the first build, and for one by release 0.1.0
 UNPUBLISHED_SECONDS = 3600  # how long a saved build is kept for another replica, which may yet publish it

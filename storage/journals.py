@@ -6,10 +6,7 @@ from dataclasses import dataclass
 import msgspec
 
 from evenrank.catalog.changes import Change
-from evenrank.storage.contract import CONTROL as CONTROL
-from evenrank.storage.contract import COUNTS as COUNTS
-from evenrank.storage.contract import ITEMS as ITEMS
-from evenrank.storage.contract import Entry, Store, read_all
+from evenrank.storage.contract import CONTROL, ITEMS, Entry, Store, read_all
 
 CHANGES_AT_ONCE = 250  # more would keep requests waiting, and leave a worker's memory in pieces
 _STOPPED = "stopped/"

@@ -1,27 +1,16 @@
-"""Opens a data folder's store, and refuses any other. The rest of the service imports the stores from here."""
+"""Opens the store that a data folder belongs to, and refuses any other."""
 
 from contextlib import ExitStack, closing
 from pathlib import Path
 
 from evenrank.catalog.data_folder import DataFolder
 from evenrank.storage import ownership
-from evenrank.storage.contract import Entry, Store, Traffic, read_all
+from evenrank.storage.contract import Store
 from evenrank.storage.ownership import Move, Owner
 from evenrank.storage.settings import StoreSettings
 from evenrank.storage.sqlite.store import SqliteStore
 lazy from evenrank.storage.redis.connect import connect_redis  # Redis's client is slow to import
 lazy from evenrank.storage.redis.server_store import ServerStore
-
-__all__ = [
-    "Entry",
-    "Store",
-    "Traffic",
-    "open_redis_store",
-    "open_sqlite_store",
-    "open_store",
-    "read_all",
-    "store_of",
-]
 
 
 def open_store(folder: Path, settings: StoreSettings) -> Store:

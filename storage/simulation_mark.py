@@ -1,6 +1,6 @@
 """A store that takes simulated traffic says so itself, so that no export of it can pass for real."""
 
-from evenrank.storage.open_store import Store
+from evenrank.storage.contract import Store
 
 TOPIC = "simulation"
 

@@ -18,7 +18,7 @@ from evenrank.service.dashboard.cooperative_scan import Turns, in_turns
 from evenrank.service.http.errors import Refusal
 from evenrank.service.http.routing import CurrentWorker
 from evenrank.storage import journals
-from evenrank.storage.open_store import Store, read_all
+from evenrank.storage.contract import ITEMS, Store, read_all
 
 router = APIRouter(prefix="/catalog", tags=["Catalog"])
 TYPES = {"csv": "text/csv", "jsonl": "application/x-ndjson"}
@@ -127,7 +127,7 @@ def _without_label(table: ItemTable, rows: Rows) -> Rows:
 
 
 def _labelled_live(store: Store) -> Keys:
-    changes = journals.as_changes(read_all(store, journals.ITEMS))
+    changes = journals.as_changes(read_all(store, ITEMS))
     return keys_of(
         dict.fromkeys(change.item_id for change in changes if change.field == TONE and change.value)
     )

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from evenrank.engine.settings import Settings
 from evenrank.errors import Unavailable
 from evenrank.logs import get_logger
-from evenrank.storage.open_store import Store
+from evenrank.storage.contract import Store
 from evenrank.storage.records import UserState
 
 Result = TypeVar("Result")

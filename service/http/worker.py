@@ -32,7 +32,7 @@ from evenrank.service.http.shared_rows import SharedRows
 from evenrank.service.http.store_access import Result, StoreAccess
 from evenrank.storage import journals
 from evenrank.storage.build_history import BuildHistory
-from evenrank.storage.open_store import Entry
+from evenrank.storage.contract import COUNTS, ITEMS, Entry
 from evenrank.storage.records import UserState
 
 TICK = 0.2  # seconds between looks at the store and at what is published
@@ -102,7 +102,7 @@ class Worker:
             await asyncio.sleep(0)
 
     async def _apply_changes(self, catalog: Catalog) -> None:
-        async for entries in self._news(journals.ITEMS, catalog.applied, journals.CHANGES_AT_ONCE):
+        async for entries in self._news(ITEMS, catalog.applied, journals.CHANGES_AT_ONCE):
             await self.using_catalog(apply_changes, catalog, list(journals.as_changes(entries)))
 
     async def catch_up(self) -> None:
@@ -136,7 +136,7 @@ class Worker:
         await self.catch_up()
         await self.follow_control()
         await self._follow_builds()
-        async for entries in self._news(journals.COUNTS, self.counts.position, COUNTS_AT_ONCE):
+        async for entries in self._news(COUNTS, self.counts.position, COUNTS_AT_ONCE):
             self.counts.take_in(entries)
 
     async def _follow_builds(self) -> None:

@@ -18,7 +18,7 @@ from evenrank.errors import InputError, Unavailable
 from evenrank.jobs.build import build, roll_back
 from evenrank.retrieval.vector_sets import loading, registry
 from evenrank.storage import journals
-from evenrank.storage.open_store import read_all
+from evenrank.storage.contract import ITEMS, read_all
 from evenrank.storage.redis.connect import open_redis
 from tests.catalogs import clustered
 from tests.running import EVENRANK, Process, Service, eventually, run
@@ -157,7 +157,7 @@ def test_racing_and_late_workers_apply_each_change_once_in_order(cluster, publis
     publish(frame := clustered(30))
     with opened(None, cluster.settings) as (late, store):
         change(cluster, changes.set_attribute("i0", "price", -1.0))
-        outdated = list(journals.as_changes(read_all(store, journals.ITEMS)))
+        outdated = list(journals.as_changes(read_all(store, ITEMS)))
 
         def work(number):
             with opened(None, cluster.settings) as (engine, own):
@@ -167,7 +167,7 @@ def test_racing_and_late_workers_apply_each_change_once_in_order(cluster, publis
                         *(changes.set_attribute(f"i{n}", "price", round_) for n in range(number, 30, 3)),
                     )
                     after = engine.catalog.applied
-                    engine.catalog.apply(list(journals.as_changes(read_all(own, journals.ITEMS, after))))
+                    engine.catalog.apply(list(journals.as_changes(read_all(own, ITEMS, after))))
 
         with ThreadPoolExecutor(3) as pool:
             list(pool.map(work, range(3)))

@@ -23,6 +23,7 @@ from evenrank.errors import InputError, Unavailable
 from evenrank.jobs.adopt import adopt_store
 from evenrank.jobs.migrate import migrate
 from evenrank.storage import journals
+from evenrank.storage.contract import COUNTS, ITEMS
 from evenrank.storage.open_store import open_store
 from evenrank.storage.records import Event
 from tests.running import run
@@ -34,7 +35,7 @@ NOW = 1.8e9
 def count(store, *item_ids):
     counts = SharedCounts(Exposure(168))
     counts.count("", keys_of(item_ids), NOW)
-    store.append(journals.COUNTS, counts.outgoing(NOW))
+    store.append(COUNTS, counts.outgoing(NOW))
 
 
 def shown(store, *item_ids):
@@ -60,7 +61,7 @@ def test_everything_moves(cluster, data, origin, request):
         users = ["u", "u0", "u1", "u2", "gone"]
 
         def contents(store):
-            journal = store.read(journals.ITEMS), journals.read_control(store)
+            journal = store.read(ITEMS), journals.read_control(store)
             return stored(store.events()), stored(store.lists()), repr(store.users(users)), journal
 
         before = contents(old)

@@ -19,6 +19,7 @@ from evenrank.jobs.build import build
 from evenrank.jobs.evaluate import measure
 from evenrank.retrieval.vector_sets.expressions import clauses, searchable
 from evenrank.storage import journals
+from evenrank.storage.contract import ITEMS
 from evenrank.storage.redis.topology import parse_nodes
 from tests.catalogs import clustered
 from tests.retrieval.test_retrieval_contract import FILTERS, Shop
@@ -77,7 +78,7 @@ def test_a_rare_filter_is_scanned_for_once_until_an_item_changes(cluster, tmp_pa
         opposite = -frame["embedding"].to_numpy()[1]
         added = changes.put("new", opposite / np.linalg.norm(opposite), "darkest", {"rare": True})
         journals.write_changes(store, [added])
-        engine.catalog.apply(journals.as_changes(store.read(journals.ITEMS)))
+        engine.catalog.apply(journals.as_changes(store.read(ITEMS)))
         assert ask("i1", filters={"rare": True})[0] == ["i7", "i8", "i9", "new"]
 
 

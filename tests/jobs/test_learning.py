@@ -23,7 +23,8 @@ from evenrank.jobs.train import train
 from evenrank.ranking.engagement import FEATURES
 from evenrank.ranking.metrics import gini
 from evenrank.storage import journals
-from evenrank.storage.open_store import open_store, read_all
+from evenrank.storage.contract import COUNTS, read_all
+from evenrank.storage.open_store import open_store
 from evenrank.storage.records import Event, UserState
 from tests.running import Service, eventually, run
 
@@ -231,12 +232,12 @@ def test_workers_agree_on_counts_across_a_squash(tmp_path):
             worker, keys = workers[random.integers(3)], random.integers(1, 51, 20)
             np.add.at(expected, keys, 1)
             worker.count("", keys, START)
-            store.append(journals.COUNTS, worker.outgoing(START))
-            worker.take_in(read_all(store, journals.COUNTS, worker.position))
+            store.append(COUNTS, worker.outgoing(START))
+            worker.take_in(read_all(store, COUNTS, worker.position))
             if step % 25 == 24:
                 squash_counts(store, 168)
         for worker in [*workers, stored_counts(store, 168)]:
-            worker.take_in(read_all(store, journals.COUNTS, worker.position))
+            worker.take_in(read_all(store, COUNTS, worker.position))
             assert worker.exposure.shown("", np.arange(51), START)[0].tolist() == expected.tolist()
-        assert len(store.read(journals.COUNTS)) == 11
+        assert len(store.read(COUNTS)) == 11
     assert gini(workers[0].exposure.impressions()[1], 51) == pytest.approx(gini(expected))

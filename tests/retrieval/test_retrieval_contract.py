@@ -24,7 +24,7 @@ from evenrank.engine.settings import Settings
 from evenrank.errors import InputError, UnknownItem
 from evenrank.jobs.build import build
 from evenrank.storage import journals
-from evenrank.storage.open_store import read_all
+from evenrank.storage.contract import ITEMS, read_all
 from tests.catalogs import Oracle, clustered, values_of
 
 
@@ -44,7 +44,7 @@ class Shop(Oracle):
     def change(self, *made):
         journals.write_changes(self.store, made)
         catalog = self.engine.catalog
-        catalog.apply(list(journals.as_changes(read_all(self.store, journals.ITEMS, catalog.applied))))
+        catalog.apply(list(journals.as_changes(read_all(self.store, ITEMS, catalog.applied))))
 
     def put(self, *items):
         vectors = unit_vectors(np.array([item["embedding"] for item in items]))[0]

@@ -19,8 +19,8 @@ from evenrank.engine.shared_counts import SharedCounts, squash_counts, stored_co
 from evenrank.errors import InputError, Unavailable
 from evenrank.service.http.recorder import Recorder
 from evenrank.service.http.store_access import StoreAccess
-from evenrank.storage.contract import COUNTS
-from evenrank.storage.open_store import open_store, read_all
+from evenrank.storage.contract import COUNTS, read_all
+from evenrank.storage.open_store import open_store
 from evenrank.storage.redis import checks
 from evenrank.storage.redis.nodes import RECOUNT_SECONDS
 from tests.running import Process, Redis, eventually, free_port, program

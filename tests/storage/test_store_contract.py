@@ -11,7 +11,8 @@ import pytest
 from evenrank.catalog.keys import key_of
 from evenrank.engine.settings import Settings
 from evenrank.errors import InputError, Unavailable
-from evenrank.storage.open_store import open_store, read_all
+from evenrank.storage.contract import read_all
+from evenrank.storage.open_store import open_store
 from evenrank.storage.records import ERASURE_QUIET_SECONDS, RECENT_SAVES, Event, ListRecord, encode
 from evenrank.storage.sqlite import inbox
 from evenrank.storage.sqlite.store import SqliteStore
