@@ -16,8 +16,10 @@ from tests.running import Service, run
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-# These need pictures, a cluster, containers or a long log. Their own tests run the same commands.
-ELSEWHERE = {"analysis", "cluster", "deploy", "embed", "performance", "simulation"}
+# These need pictures, a cluster, containers, a long log or a long run. Their own tests run the same commands.
+ELSEWHERE = {"analysis", "cluster", "concentration", "deploy", "embed", "performance", "simulation"}
+WORDS_ELSEWHERE = {"analyze", "embed", "simulate", "train", "--experiment"}
+FOLDERS = "catalog|deploy|engine|evenrank|experiments|jobs|loadtest|ranking|retrieval|service|storage|tests"
 
 
 def blocks(page, language):
@@ -28,9 +30,7 @@ def commands(page):
     for block in blocks(page, "sh"):
         for command in re.split(r"\n(?=[a-z])", block.replace("\\\n", "")):
             words = shlex.split(command, comments=True)
-            if words[0] in ("curl", "evenrank") and not {"analyze", "embed", "simulate", "--experiment"} & {
-                *words
-            }:
+            if words[0] in ("curl", "evenrank") and WORDS_ELSEWHERE.isdisjoint(words):
                 yield words
 
 
@@ -78,5 +78,5 @@ def test_links_and_named_files_exist(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text(), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in headings]
-    for path in re.findall(r"`((?:service|retrieval|ranking|loadtest|deploy)/[\w/.]*)`", page.read_text()):
+    for path in re.findall(rf"`((?:{FOLDERS})/[\w/.-]*)`", page.read_text()):
         assert (ROOT / path).exists(), path
