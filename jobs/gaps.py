@@ -20,7 +20,6 @@ from evenrank.jobs.slates import slates_of
 
 GROUPINGS = ("category", "product_type", "type", "department", "brand")  # tried in this order
 MOST_EVEN = {"k": 20, "policy": "inclusive", "diversity": 1.0}
-AT_ONCE = 8  # few, as a worker that looks for gaps can let requests through only between batches
 NO_SUPPLY = ("no_eligible_item", "below_floor")
 
 
@@ -58,38 +57,53 @@ def busiest_ids(engine: Engine, count: int) -> list[str]:
 
 
 def supply_gaps(engine: Engine, focal_ids: Iterable[str], group_by: str | None, most: int = 100) -> Gaps:
-    """Ordered by traffic, the fading count of requests for an item, and then by the size of the gap."""
-    grouping, tones = _grouping(engine.catalog, group_by), engine.catalog.tones
-    checked: Counter[str | None] = Counter()
-    found: dict[str | None, list[ItemGap]] = defaultdict(list)
-    for slate in slates_of(engine, focal_ids, MOST_EVEN, time.time(), AT_ONCE):
-        item = slate.candidates.table.item(slate.candidates.focal_row)
-        if item.group == tones.unlabelled and (slate.groups == tones.unlabelled).all():
-            continue  # nothing here shows a person
-        category = _text(item, grouping)
-        checked[category] += 1
-        if missing := _unsupplied(slate):
-            (traffic,), _ = engine.exposure.shown(FOCAL, keys_of([item.id]), slate.at)
-            gap = ItemGap(
-                id=item.id,
-                title=_text(item, "title") or _text(item, "name"),
-                category=category,
-                skin_tone=tones.name_of(item.group),
-                traffic=float(traffic),
-                missing=missing,
-            )
-            found[category].append(gap)
-    categories = [_summed(gaps, checked[category], tones) for category, gaps in found.items()]
-    items = [gap for gaps in found.values() for gap in gaps]
-    categories.sort(key=lambda gap: (-gap["traffic_with_gap"], -gap["items_with_gap"], gap["category"] or ""))
-    items.sort(key=lambda gap: (-gap["traffic"], -len(gap["missing"]), gap["id"]))
-    return Gaps(
-        grouped_by=grouping,
-        checked=checked.total(),
-        items_with_gap=len(items),
-        categories=categories[:most],
-        items=items[:most],
-    )
+    finder = GapFinder(engine, group_by)
+    finder.check(focal_ids)
+    return finder.gaps(most)
+
+
+class GapFinder:
+    """Collects gaps over several calls, so that the service can answer requests between them."""
+
+    def __init__(self, engine: Engine, group_by: str | None) -> None:
+        self._engine, self._grouping = engine, _grouping(engine.catalog, group_by)
+        self._checked: Counter[str | None] = Counter()  # by category
+        self._found: dict[str | None, list[ItemGap]] = defaultdict(list)
+
+    def check(self, focal_ids: Iterable[str]) -> None:
+        tones = self._engine.catalog.tones
+        for slate in slates_of(self._engine, focal_ids, MOST_EVEN, time.time()):
+            item = slate.candidates.table.item(slate.candidates.focal_row)
+            if item.group == tones.unlabelled and (slate.groups == tones.unlabelled).all():
+                continue  # nothing here shows a person
+            category = _text(item, self._grouping)
+            self._checked[category] += 1
+            if missing := _unsupplied(slate):
+                (traffic,), _ = self._engine.exposure.shown(FOCAL, keys_of([item.id]), slate.at)
+                gap = ItemGap(
+                    id=item.id,
+                    title=_text(item, "title") or _text(item, "name"),
+                    category=category,
+                    skin_tone=tones.name_of(item.group),
+                    traffic=float(traffic),
+                    missing=missing,
+                )
+                self._found[category].append(gap)
+
+    def gaps(self, limit: int = 100) -> Gaps:
+        """Ordered by traffic, the fading count of requests for an item, and then by the size of the gap."""
+        tones = self._engine.catalog.tones
+        categories = [_summed(gaps, self._checked[name], tones) for name, gaps in self._found.items()]
+        items = [gap for gaps in self._found.values() for gap in gaps]
+        categories.sort(key=lambda c: (-c["traffic_with_gap"], -c["items_with_gap"], c["category"] or ""))
+        items.sort(key=lambda gap: (-gap["traffic"], -len(gap["missing"]), gap["id"]))
+        return Gaps(
+            grouped_by=self._grouping,
+            checked=self._checked.total(),
+            items_with_gap=len(items),
+            categories=categories[:limit],
+            items=items[:limit],
+        )
 
 
 def _grouping(catalog: Catalog, chosen: str | None) -> str | None:

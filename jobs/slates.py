@@ -17,18 +17,31 @@ from evenrank.storage.records import NOBODY
 AT_ONCE = 32
 
 
+class Sample:
+    """A uniform sample from one scan of a catalog: the `size` items that get the lowest random draws."""
+
+    def __init__(self, size: int, seed: int = 0) -> None:
+        self._size, self._random = size, np.random.default_rng(seed)
+        self._lowest: list[tuple[float, str]] = []
+
+    def add(self, table: ItemTable, rows: Rows) -> None:
+        size, lowest, draws = self._size, self._lowest, self._random.random(len(rows))
+        low = np.flatnonzero(draws < (lowest[-1][0] if len(lowest) == size else 1))
+        if len(low) > size:
+            low = low[np.argpartition(draws[low], size)[:size]]
+        lowest += zip(draws[low].tolist(), table.ids.texts(rows[low]), strict=True)
+        self._lowest = sorted(lowest)[:size]
+
+    def ids(self) -> list[str]:
+        """In random order."""
+        return [item_id for _, item_id in self._lowest]
+
+
 def sample_ids(parts: Iterable[tuple[ItemTable, Rows]], size: int, seed: int = 0) -> list[str]:
-    """Up to `size` ids, in random order, from one scan of a catalog: those with the lowest random draws."""
-    random = np.random.default_rng(seed)
-    lowest: list[tuple[float, str]] = []
+    sample = Sample(size, seed)
     for table, rows in parts:
-        draws = random.random(len(rows))
-        hopeful = np.flatnonzero(draws < (lowest[-1][0] if len(lowest) == size else 1))
-        if len(hopeful) > size:
-            hopeful = hopeful[np.argpartition(draws[hopeful], size)[:size]]
-        lowest += zip(draws[hopeful].tolist(), table.ids.texts(rows[hopeful]), strict=True)
-        lowest = sorted(lowest)[:size]
-    return [item_id for _, item_id in lowest]
+        sample.add(table, rows)
+    return sample.ids()
 
 
 def slates_of(
