@@ -118,7 +118,7 @@ def main(
     ],
     data: Annotated[Path, typer.Option(help="A built catalog with up to four tones.")],
     tone_matters: Annotated[str, typer.Option(help=TONE_MATTERS_HELP)] = "fashion",
-    users: Annotated[int, typer.Option(help="Shoppers in each run, over all arms.")] = 9_000,
+    users: Annotated[int, typer.Option(help="Shoppers in each run, over all arms.")] = 6_000,
     days: Annotated[int, typer.Option(help="The experiment's length.")] = DEFAULT_DAYS,
     seeds: Annotated[int, typer.Option(min=1, help="How many runs, with seeds from 0.")] = 5,
 ) -> None:
