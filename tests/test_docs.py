@@ -1,10 +1,11 @@
-"""Runs the commands and requests that the docs show, against the demo's kind of catalog."""
+"""Runs the commands, requests and Python examples that the docs show, against the demo's kind of catalog."""
 
 import json
 import re
 import shlex
 import shutil
 import subprocess
+import sys
 import tomllib
 from contextlib import ExitStack
 from pathlib import Path
@@ -12,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from evenrank.engine.settings import Settings
-from tests.running import Service, run
+from tests.running import Service, call, run
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -23,7 +24,8 @@ FOLDERS = "catalog|deploy|engine|evenrank|experiments|jobs|loadtest|ranking|retr
 
 
 def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.S | re.M)
+    """A page's code blocks, but for those under the line `<!-- not run -->`."""
+    return re.findall(rf"(?<!<!-- not run -->\n)^```{language}\n(.*?)^```", page.read_text(), re.S | re.M)
 
 
 def commands(page):
@@ -35,13 +37,26 @@ def commands(page):
 
 
 RUNNABLE = [page for page in PAGES if page.stem not in ELSEWHERE and any(commands(page))]
+WITH_PYTHON = [page for page in PAGES if page.stem != "architecture" and blocks(page, "python")]
+
+
+@pytest.fixture
+def folder(page, data, built_synthetic):
+    """The reader's working folder: a catalog file, `data` built from it, and the files that the page shows."""
+    shutil.copy(built_synthetic / "catalog.parquet", data.parent)
+    (data.parent / "settings.toml").write_text("".join(blocks(page, "toml")))
+    (data.parent / "catalog.csv").write_text("".join(blocks(page, "csv")))
+    return data.parent
+
+
+@pytest.mark.parametrize("page", WITH_PYTHON, ids=lambda page: page.stem)
+def test_python_examples_work(page, folder):
+    (folder / "example.py").write_text("\n".join(blocks(page, "python")))
+    call(sys.executable, "example.py", cwd=folder)
 
 
 @pytest.mark.parametrize("page", RUNNABLE, ids=lambda page: page.stem)
-def test_commands_and_requests_work(page, data, built_synthetic):
-    folder = data.parent
-    shutil.copy(built_synthetic / "catalog.parquet", folder)
-    (folder / "settings.toml").write_text("".join(blocks(page, "toml")))
+def test_commands_and_requests_work(page, data, folder):
     with ExitStack() as stack:
         service = None
         for words in commands(page):
