@@ -1,4 +1,4 @@
-"""The figures of /metrics, worked out for a reader."""
+"""`GET /stats`: the figures of `/metrics` as JSON, with shares and percentiles already computed."""
 
 import time
 from typing import TypedDict
@@ -6,7 +6,6 @@ from typing import TypedDict
 import numpy as np
 from fastapi import APIRouter
 
-from evenrank.engine.exposure import SAVES
 from evenrank.ranking.arrays import Floats
 from evenrank.ranking.metrics import gini, lorenz, shares
 from evenrank.service.http.metrics import (
@@ -21,7 +20,8 @@ from evenrank.service.http.metrics import (
     ROUTES,
     STAGES,
     WEIGHTED,
-    Table,
+    Counts,
+    item_counts,
 )
 from evenrank.service.http.routing import CurrentWorker
 
@@ -80,11 +80,11 @@ class Stats(TypedDict):
 def live_stats(worker: CurrentWorker) -> Stats:  # not async: a large catalog's counts are sorted in a thread
     """Lists and latency since this replica started, and the concentration of the fading counts.
 
-    What has not happened yet is left out.
+    A policy, route or stage that has not been used yet is left out.
     """
     engine, totals = worker.engine, worker.metrics.totals()
     catalog = engine.catalog
-    counted = {"impressions": engine.exposure.impressions()[1], "saves": engine.exposure.of_arm(SAVES)[1]}
+    counted = item_counts(engine)
     return Stats(
         time=time.time(),
         snapshot=catalog.name,
@@ -104,7 +104,7 @@ def live_stats(worker: CurrentWorker) -> Stats:  # not async: a large catalog's 
     )
 
 
-def _policy(row: Table, tones: tuple[str, ...]) -> PolicyStats:
+def _policy(row: Counts, tones: tuple[str, ...]) -> PolicyStats:
     groups, weighted = row[GROUPS : GROUPS + len(tones) + 1], row[WEIGHTED : WEIGHTED + len(tones)]
     screens, covered_screens = int(row[FIRST_SCREENS]), int(row[FIRST_SCREENS_COVERED])
     return PolicyStats(
@@ -121,17 +121,17 @@ def _policy(row: Table, tones: tuple[str, ...]) -> PolicyStats:
     )
 
 
-def _latencies(names: tuple[str, ...], table: Table) -> dict[str, Latency]:
-    return {name: latency(row) for name, row in zip(names, table, strict=True) if row[:-1].any()}
+def _latencies(names: tuple[str, ...], histograms: Counts) -> dict[str, Latency]:
+    return {name: latency(row) for name, row in zip(names, histograms, strict=True) if row[:-1].any()}
 
 
-def latency(histogram: Table) -> Latency:
-    """Percentiles run in a straight line within a bucket, as Prometheus's do."""
-    reached = np.concatenate(([0], np.cumsum(histogram[:-1])))
+def latency(histogram: Counts) -> Latency:
+    """Percentiles are interpolated linearly within a bucket, as in Prometheus."""
+    cumulative = np.concatenate(([0], np.cumsum(histogram[:-1])))
     edges = np.concatenate(([0], BOUNDS[:-1], BOUNDS[-2:-1])) * 1000
-    p50, p95, p99 = np.interp(np.array([0.5, 0.95, 0.99]) * reached[-1], reached, edges).tolist()
-    mean = float(histogram[-1] / reached[-1] * 1000)
-    return Latency(count=int(reached[-1]), mean_ms=mean, p50_ms=p50, p95_ms=p95, p99_ms=p99)
+    p50, p95, p99 = np.interp(np.array([0.5, 0.95, 0.99]) * cumulative[-1], cumulative, edges).tolist()
+    mean = float(histogram[-1] / cumulative[-1] * 1000)
+    return Latency(count=int(cumulative[-1]), mean_ms=mean, p50_ms=p50, p95_ms=p95, p99_ms=p99)
 
 
 def _concentration(counts: Floats, items: int) -> Concentration:

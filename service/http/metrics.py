@@ -1,6 +1,7 @@
-"""Prometheus metrics. Each worker adds to its own row of a shared table, and a scrape sums them all.
+"""Prometheus metrics. Each worker adds to its own row of a shared table, and a scrape sums the rows.
 
-prometheus-client's own multiprocess mode costs microseconds for each observation, and a list makes a dozen.
+prometheus-client only formats the result. Its multiprocess mode takes several times as long to count a list,
+and loses every count when its folder is cleaned. docs/architecture.md has the measurement.
 """
 
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ from evenrank.engine.exposure import SAVES
 from evenrank.engine.pipeline import Engine
 from evenrank.engine.queries import MAX_LIST, PolicyName
 from evenrank.engine.slate import Slate
+from evenrank.ranking.arrays import Floats
 from evenrank.ranking.metrics import gini, position_weights, shares
 from evenrank.service.http.shared_rows import SharedRows
 
@@ -30,7 +32,8 @@ COUNTERS = {
 }
 _COUNTER_NUMBERS = {name: number for number, name in enumerate(COUNTERS)}
 BOUNDS = np.array([step * 10.0**power for power in range(-5, 1) for step in (1, 2.5, 5)] + [np.inf])
-# The columns of `lists`. GROUPS and WEIGHTED each start a run with a column for each tone, and for no tone.
+# The columns of `lists`. From GROUPS on, one column for each tone counts impressions, and one more counts
+# unlabelled items. From WEIGHTED on, the same columns follow with impressions weighted by position.
 LISTS, COVERED, DEGRADED, FIRST_SCREENS, FIRST_SCREENS_COVERED, GROUPS = range(6)
 MAX_GROUPS = 13
 WEIGHTED = GROUPS + MAX_GROUPS
@@ -45,13 +48,18 @@ LAYOUT = np.dtype(
         ("counters", float, len(COUNTERS)),
     ]
 )
-Table = NDArray[np.float64]
+type Counts = NDArray[np.float64]
 
 
 def route_of(path: str) -> int:
-    """Its place in ROUTES."""
+    """The index in ROUTES of the route that a path belongs to."""
     first = "/" + path[1:].partition("/")[0]
     return ROUTES.index(first if first in ROUTES else "other")
+
+
+def item_counts(engine: Engine) -> dict[str, Floats]:
+    """The fading counts whose concentration is reported. Items that have no count are left out."""
+    return {"impressions": engine.exposure.impressions()[1], "saves": engine.exposure.of_arm(SAVES)[1]}
 
 
 class Metrics:
@@ -65,48 +73,48 @@ class Metrics:
         _count_list(self._stages, self._lists, slate, degraded)
 
     def answered(self, route: int, status: int, seconds: float) -> None:
-        _answer(self._routes, self._statuses, route, status, seconds)
+        _count_answer(self._routes, self._statuses, route, status, seconds)
 
     def count(self, name: str, amount: int = 1) -> None:
         self._counters[_COUNTER_NUMBERS[name]] += amount
 
     def compile(self, slate: Slate) -> None:
-        """Runs the counting code once, on copies."""
+        """Makes numba compile the counting code before the first request. Nothing is counted."""
         _count_list(self._stages.copy(), self._lists.copy(), slate, False)
-        _answer(self._routes.copy(), self._statuses.copy(), 0, 200, 0.0)
+        _count_answer(self._routes.copy(), self._statuses.copy(), 0, 200, 0.0)
 
-    def totals(self) -> dict[str, Table]:
+    def totals(self) -> dict[str, Counts]:
         workers = self._rows.read(LAYOUT)
         return {name: workers[name].sum(axis=0) for name in LAYOUT.names or ()}
 
-    def families(self, engine: Engine, store_up: bool) -> Iterator[Metric]:
+    def families(self, engine: Engine | None, store_up: bool) -> Iterator[Metric]:
+        """With no engine, as when only `/rerank` is served, there are only request counts and times."""
         totals = self.totals()
-        yield _histogram(
-            "evenrank_stage_seconds", "Time in each stage of a list", "stage", STAGES, totals["stages"]
-        )
         yield _histogram("evenrank_request_seconds", "Time to answer", "route", ROUTES, totals["routes"])
         requests = CounterMetricFamily("evenrank_requests", "Requests answered", labels=["route", "status"])
         for route, counts in zip(ROUTES, totals["statuses"], strict=True):
             for status in sorted({*STATUSES, *np.flatnonzero(counts).tolist()}):
                 requests.add_metric([route, str(status)], counts[status])
         yield requests
-        yield from _list_families(totals["lists"], engine.catalog.tones.names)
         for (name, meaning), value in zip(COUNTERS.items(), totals["counters"], strict=True):
             yield CounterMetricFamily(f"evenrank_{name}", meaning, value)
+        if engine is None:
+            return
+        yield _histogram(
+            "evenrank_stage_seconds", "Time in each stage of a list", "stage", STAGES, totals["stages"]
+        )
+        yield from _list_families(totals["lists"], engine.catalog.tones.names)
         concentration = GaugeMetricFamily(
             "evenrank_gini", "Gini over all items of the fading counts", labels=["of"]
         )
-        for name, (_, counted) in (
-            ("impressions", engine.exposure.impressions()),
-            ("saves", engine.exposure.of_arm(SAVES)),
-        ):
-            concentration.add_metric([name], gini(counted, engine.catalog.size))
+        for name, counts in item_counts(engine).items():
+            concentration.add_metric([name], gini(counts, engine.catalog.size))
         yield concentration
         yield GaugeMetricFamily("evenrank_catalog_items", "Items that can be listed", engine.catalog.size)
         yield GaugeMetricFamily("evenrank_store_up", "Whether the store answers and takes writes", store_up)
 
 
-def _count_list(stages: Table, lists: Table, slate: Slate, degraded: bool) -> None:
+def _count_list(stages: Counts, lists: Counts, slate: Slate, degraded: bool) -> None:
     counts, tones = lists[POLICIES.index(slate.policy)], len(slate.search.groups) - 1
     _observe_stages(stages, slate.seconds)
     _count_tones(counts, slate.groups, tones, len(slate.cursor.shown), slate.arm.first_screen)
@@ -114,7 +122,7 @@ def _count_list(stages: Table, lists: Table, slate: Slate, degraded: bool) -> No
         counts[DEGRADED] += 1
 
 
-def _list_families(lists: Table, tones: tuple[str, ...]) -> Iterator[Metric]:
+def _list_families(lists: Counts, tones: tuple[str, ...]) -> Iterator[Metric]:
     for column, name, meaning in (
         (LISTS, "lists", "Lists served"),
         (COVERED, "lists_all_tones", "Lists that held every tone"),
@@ -141,13 +149,13 @@ def _list_families(lists: Table, tones: tuple[str, ...]) -> Iterator[Metric]:
     yield from _tone_families(lists[:, WEIGHTED:], tones, "evenrank_weighted", "listed, weighted by position")
 
 
-def _tone_families(table: Table, tones: tuple[str, ...], prefix: str, counted: str) -> Iterator[Metric]:
+def _tone_families(by_policy: Counts, tones: tuple[str, ...], prefix: str, counted: str) -> Iterator[Metric]:
     labels = ["policy", "tone"]
     shown = CounterMetricFamily(f"{prefix}_impressions", f"Items {counted}", labels=labels)
     share = GaugeMetricFamily(
         f"{prefix}_tone_share", f"Share of labelled items {counted}, since the start", labels=labels
     )
-    for policy, counts in zip(POLICIES, table, strict=True):
+    for policy, counts in zip(POLICIES, by_policy, strict=True):
         for tone, count in zip((*tones, "unlabelled"), counts, strict=False):
             shown.add_metric([policy, tone], count)
         if counts.any():
@@ -156,35 +164,35 @@ def _tone_families(table: Table, tones: tuple[str, ...], prefix: str, counted: s
     yield from (shown, share)
 
 
-def _histogram(name: str, meaning: str, label: str, values: tuple[str, ...], table: Table) -> Metric:
+def _histogram(name: str, meaning: str, label: str, values: tuple[str, ...], rows: Counts) -> Metric:
     family = HistogramMetricFamily(name, meaning, labels=[label])
     bounds = [f"{bound:g}".replace("inf", "+Inf") for bound in BOUNDS]
-    for value, row in zip(values, table, strict=True):
+    for value, row in zip(values, rows, strict=True):
         family.add_metric([value], list(zip(bounds, np.cumsum(row[:-1]).tolist(), strict=True)), row[-1])
     return family
 
 
 @njit(cache=True)
-def _observe(histogram: Table, seconds: float) -> None:
+def _observe(histogram: Counts, seconds: float) -> None:
     histogram[np.searchsorted(BOUNDS, seconds)] += 1
     histogram[-1] += seconds
 
 
 @njit(cache=True)
-def _answer(routes: Table, statuses: Table, route: int, status: int, seconds: float) -> None:
+def _count_answer(routes: Counts, statuses: Counts, route: int, status: int, seconds: float) -> None:
     _observe(routes[route], seconds)
     statuses[route, status] += 1
 
 
 @njit(cache=True)
-def _observe_stages(stages: Table, stage_seconds: tuple[float, ...]) -> None:
+def _observe_stages(stages: Counts, stage_seconds: tuple[float, ...]) -> None:
     for stage, seconds in enumerate(stage_seconds):
         _observe(stages[stage], seconds)
 
 
 @njit(cache=True)
 def _count_tones(
-    counts: Table, groups: NDArray[np.int8], tones: int, earlier: int, first_screen: int
+    counts: Counts, groups: NDArray[np.int8], tones: int, earlier: int, first_screen: int
 ) -> None:
     """Adds a page to its policy's `counts`. `earlier` is the number of items on the pages before it."""
     missing = missing_on_screen = (1 << tones) - 1  # a bit for each tone

@@ -1,6 +1,6 @@
 """A table that a replica's workers share, with a row for each.
 
-It lives in a file that has no name, so nothing that cleans up temporary folders can take it away.
+The table is a memory-mapped file that has no name, so cleaning the temporary folder cannot delete it.
 """
 
 import fcntl
@@ -24,14 +24,14 @@ class SharedRows:
             return cls(os.dup(file.fileno()))
 
     def __getstate__(self) -> Any:
-        """A worker that is being started inherits the open file."""
+        """Pickling passes the open file to a worker process that is being started."""
         return DupFd(self._descriptor)
 
     def __setstate__(self, inherited: Any) -> None:
         self._descriptor = inherited.detach()
 
     def add(self, row: np.dtype[np.void]) -> NDArray[np.void]:
-        """A new row of zeros for the caller to write to. It outlives the caller, so that sums never fall."""
+        """Adds a row of zeros for one worker. The row stays if the worker dies, so counters never fall."""
         fcntl.lockf(self._descriptor, fcntl.LOCK_EX)
         try:
             start = os.fstat(self._descriptor).st_size
