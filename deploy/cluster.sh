@@ -21,8 +21,8 @@ running() {
   [[ -d $folder/$1 && $(redis-cli -p "$1" CONFIG GET dir 2>/dev/null | tail -n 1) == "$(cd "$folder/$1" && pwd -P)" ]]
 }
 stopped() { ! running "$1"; }
-whole() { [[ $(redis-cli -p "$1" CLUSTER INFO 2>/dev/null) == *cluster_state:ok*cluster_slots_ok:16384* ]]; }
-in_step() { [[ $(redis-cli -p "$1" INFO replication) =~ master_link_status:up|state=online ]]; }
+healthy() { [[ $(redis-cli -p "$1" CLUSTER INFO 2>/dev/null) == *cluster_state:ok*cluster_slots_ok:16384* ]]; }
+replicated() { [[ $(redis-cli -p "$1" INFO replication) =~ master_link_status:up|state=online ]]; }
 
 await() {
   for _ in $(seq 1200); do
@@ -53,7 +53,7 @@ start() {
       >"$folder/create.log" || fail "the cluster could not be created; see $folder/create.log"
     echo "$first" >"$folder/port"
   fi
-  for port in $ports; do await whole "$port" && await in_step "$port"; done
+  for port in $ports; do await healthy "$port" && await replicated "$port"; done
   echo "export EVENRANK_REDIS_URL=redis://127.0.0.1:$first"
   echo "export EVENRANK_RETRIEVAL=redis"
 }

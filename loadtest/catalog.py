@@ -36,7 +36,7 @@ NEWEST_DAY = date(2026, 12, 31)
 DAYS_ON_SALE = 730
 BATCH_ROWS, BATCH_NUMBERS = 20_000, 4_000_000
 
-Floats = NDArray[np.float32]
+type Floats = NDArray[np.float32]
 
 
 def write_catalog(path: Path, items: int, dim: int = 128, seed: int = 0) -> None:
@@ -66,11 +66,11 @@ class Topics:
     color: Indices
     style: Floats
     tone_mix: NDArray[np.float64]  # cumulative
-    tone_points: Floats  # where each tone lies, and last, an item that shows no person
+    tone_points: Floats  # a row for each tone, and a last row for items that show no person
     rotation: Floats  # from style and tone into the full dimension
 
 
-def _scatter(rng: np.random.Generator, count: int, dim: int, length: float) -> Floats:
+def _random_offsets(rng: np.random.Generator, count: int, dim: int, length: float) -> Floats:
     return rng.standard_normal((count, dim), np.float32) * np.float32(length / np.sqrt(dim))
 
 
@@ -83,9 +83,9 @@ def _draw_topics(rng: np.random.Generator, items: int, dim: int) -> Topics:
     tone_dim = min(len(FOUR_RANGES), dim // 2)
     style_dim = min(STYLE_DIMENSIONS, dim - tone_dim)
     style = (
-        _scatter(rng, len(vocabulary.GARMENTS), style_dim, CATEGORY_LENGTH)[category]
-        + _scatter(rng, families, style_dim, FAMILY_LENGTH)[family]
-        + _scatter(rng, count, style_dim, TOPIC_LENGTH)
+        _random_offsets(rng, len(vocabulary.GARMENTS), style_dim, CATEGORY_LENGTH)[category]
+        + _random_offsets(rng, families, style_dim, FAMILY_LENGTH)[family]
+        + _random_offsets(rng, count, style_dim, TOPIC_LENGTH)
     )
     basis, _ = np.linalg.qr(rng.standard_normal((dim, style_dim + tone_dim)))
     return Topics(
@@ -122,11 +122,11 @@ def _draw_items(rng: np.random.Generator, topics: Topics, rows: range, digits: i
     style_dim, dim = topics.style.shape[1], topics.rotation.shape[1]
     style = (
         topics.style[topic]
-        + _scatter(rng, products, style_dim, PRODUCT_LENGTH)[product]
-        + _scatter(rng, count, style_dim, VARIANT_LENGTH)
+        + _random_offsets(rng, products, style_dim, PRODUCT_LENGTH)[product]
+        + _random_offsets(rng, count, style_dim, VARIANT_LENGTH)
     )
     rotated = np.hstack([style, topics.tone_points[tone]]) @ topics.rotation
-    vectors, _ = unit_vectors(rotated + _scatter(rng, count, dim, NOISE_LENGTH))
+    vectors, _ = unit_vectors(rotated + _random_offsets(rng, count, dim, NOISE_LENGTH))
 
     age = rng.integers(DAYS_ON_SALE, size=products)[product]
     category, pattern, color = topics.category[topic], topics.pattern[topic], topics.color[topic]

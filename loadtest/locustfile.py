@@ -31,7 +31,7 @@ def _add_flags(parser: Any) -> None:
     parser.add_argument("--tone-matters", default="fashion", help=TONE_MATTERS_HELP)
 
 
-def _gather_crowd(environment: Any, **_: Any) -> None:
+def _create_shoppers(environment: Any, **_: Any) -> None:
     options = environment.parsed_options
     try:
         if options.shoppers < 1 or options.think < 0 or options.seed < 0:
@@ -50,18 +50,18 @@ def _gather_crowd(environment: Any, **_: Any) -> None:
     people = draw_people(shelf, options.shoppers, 0, tone_matters, rng)
     everyone = np.arange(options.shoppers)
     Shopper.crowd = Crowd(shelf, people, [f"locust-{number}" for number in everyone], everyone)
-    Shopper.turns = np.cumsum(people.activity)
+    Shopper.cumulative_activity = np.cumsum(people.activity)
 
 
 events.init_command_line_parser.add_listener(_add_flags)
-events.test_start.add_listener(_gather_crowd)
+events.test_start.add_listener(_create_shoppers)
 
 
 class Shopper(FastHttpUser):  # type: ignore[misc]
     host = "http://127.0.0.1:8000"
     crowd: Crowd | None = None
     settings: Settings
-    turns: np.ndarray
+    cumulative_activity: np.ndarray
 
     def on_start(self) -> None:
         self._rng, self._shop = np.random.default_rng(), Storefront(self._post)
@@ -70,16 +70,17 @@ class Shopper(FastHttpUser):  # type: ignore[misc]
     def visit(self) -> None:
         if self.crowd is None:
             raise StopUser
-        shopper = np.searchsorted(self.turns, self._rng.uniform(0, self.turns[-1], 1))
-        luck = self._rng.integers(2**32, size=1)
-        for _ in self.crowd.browse(self._shop, shopper, np.ones(1, np.int64), luck, time.time()):
+        draw = self._rng.uniform(0, self.cumulative_activity[-1], 1)
+        shopper = np.searchsorted(self.cumulative_activity, draw)
+        seeds = self._rng.integers(2**32, size=1)
+        for _ in self.crowd.browse(self._shop, shopper, np.ones(1, np.int64), seeds, time.time()):
             self._think()
 
     def _think(self) -> None:
         time.sleep(self._rng.exponential(self.environment.parsed_options.think))
 
     def _post(self, path: str, body: dict[str, Any], _now: float) -> Any:
-        """A load test runs by the real clock."""
+        """Sends the real time, since a load test has no simulated clock."""
         answer = self.client.post(path, json=body, headers=headers_for(self.settings, time.time()))
         if answer.status_code != 200:  # Locust has counted it, and the shopper gives up the visit
             self._think()

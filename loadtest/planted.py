@@ -36,7 +36,7 @@ def planted_log(
     periods = np.concatenate([np.ones(users, int), rng.choice(3, len(returns), p=(0.2, 0.7, 0.1))])
     seconds = ((periods - 1 + rng.random(len(periods))) * 28 * 86_400).astype(int)
     visitors = np.concatenate([np.arange(users), returns])
-    arms, keenness = rng.integers(2, size=users), save_rate * rng.gamma(2, 0.5, users)
+    arms, save_chance = rng.integers(2, size=users), save_rate * rng.gamma(2, 0.5, users)
 
     def item_ids(tones: NDArray[np.int64]) -> pl.Series:
         number = (items // 5 * rng.random(tones.shape) ** 2).astype(int) * 5 + tones
@@ -47,9 +47,11 @@ def planted_log(
         treated = ((arms[user] == 1) & (period == 1)) | (period == 2)
         mix = np.cumsum([CONTROL_MIX, treated_mix], axis=1)[treated.astype(int), None, :-1]
         tone = (rng.random((count, K, 1)) > mix).sum(axis=2)
-        chance = np.outer(keenness[user] * np.where(treated, save_lift, 1), np.linspace(1.5, 0.5, K)).ravel()
+        chance = np.outer(
+            save_chance[user] * np.where(treated, save_lift, 1), np.linspace(1.5, 0.5, K)
+        ).ravel()
         draw = rng.random(count * K)
-        heads = pl.DataFrame(
+        list_columns = pl.DataFrame(
             {
                 "user_id": _user_ids(user),
                 "variant": pl.Series(["control", "treatment"]).gather(arms[user]),
@@ -59,7 +61,7 @@ def planted_log(
                 "period": pl.Series(["before", "during", "after"]).gather(period),
             }
         )
-        yield heads[np.repeat(np.arange(count), K)].with_columns(
+        yield list_columns[np.repeat(np.arange(count), K)].with_columns(
             position=np.tile(np.arange(1, K + 1, dtype=np.int16), count),
             item_id=item_ids(tone),
             skin_tone=pl.Series([*FOUR_RANGES, None]).gather(tone.ravel()),

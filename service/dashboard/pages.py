@@ -1,4 +1,4 @@
-"""The pages and their files. They hold no data, and so need no key."""
+"""Serves the dashboard's pages and static files. They hold no data, so they need no key."""
 
 from importlib.resources import files
 from pathlib import Path
@@ -10,19 +10,20 @@ from evenrank.service.http.errors import Refusal
 from evenrank.service.http.routing import CurrentWorker
 
 STATIC = Path(__file__).with_name("static")
-# Named here, because a system's own table can have .js as plain text, which a browser will not run.
+# Some systems' MIME tables list .js as plain text, which a browser will not run.
 TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
-_BASE = (
+_BASE_CSP = (
     "default-src 'none'; script-src 'self'; connect-src 'self'; "
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
 )
 # An item's image_url may be on any host. Trusted Types make the browser refuse to read text as markup.
-STRICT = (
-    f"{_BASE}; style-src 'self'; img-src 'self' blob: data: https: http:; require-trusted-types-for 'script'"
+DEFAULT_CSP = (
+    f"{_BASE_CSP}; style-src 'self'; img-src 'self' blob: data: https: http:; "
+    "require-trusted-types-for 'script'"
 )
-POLICIES = {
-    "docs.html": f"{_BASE}; style-src 'self' 'unsafe-inline'; img-src 'self' data:",
-    "report.html": f"{_BASE}; style-src 'self' 'unsafe-inline'; img-src 'self' data:; frame-src blob:",
+PAGE_CSP = {
+    "docs.html": f"{_BASE_CSP}; style-src 'self' 'unsafe-inline'; img-src 'self' data:",
+    "report.html": f"{_BASE_CSP}; style-src 'self' 'unsafe-inline'; img-src 'self' data:; frame-src blob:",
 }
 
 
@@ -36,7 +37,7 @@ def mount(api: FastAPI) -> None:
         if name not in known:
             raise Refusal(404, "no such file")
         headers = {
-            "Content-Security-Policy": POLICIES.get(name, STRICT),
+            "Content-Security-Policy": PAGE_CSP.get(name, DEFAULT_CSP),
             "X-Content-Type-Options": "nosniff",
             "Referrer-Policy": "no-referrer",
             "Cache-Control": "no-cache",
@@ -50,7 +51,7 @@ def mount(api: FastAPI) -> None:
         return await static("docs.html")
 
     async def keys_needed(worker: CurrentWorker) -> dict[str, bool]:
-        """Lets a page ask for a key before it is refused."""
+        """Tells a page which keys are set, so that it can ask the user before a call is refused."""
         return {"read": bool(worker.settings.read_key), "admin": bool(worker.settings.admin_key)}
 
     pages = {

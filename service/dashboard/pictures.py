@@ -1,7 +1,7 @@
-"""Pictures that lie on the service's own disk.
+"""Thumbnails of pictures on the service's own disk.
 
-Whoever writes an item chooses its `image_path`, so a path proves nothing. A file is shown only if the item
-also holds its SHA-256, which takes having the file, or if the operator has put it under DATA/pictures.
+Anyone who can write an item can set its `image_path` to any file. So a file is shown only if it is under
+DATA/pictures, or if the item also holds its SHA-256, which shows that the writer already had the file.
 """
 
 import asyncio
@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
+lazy from PIL import Image, ImageOps
 
 from evenrank.catalog.attributes import attribute_name
 from evenrank.errors import UnknownItem
@@ -39,7 +40,7 @@ async def item_picture(
     path, digest = attributes.get("image_path", ""), attributes.get("image_sha256", "")
     folder = worker.folder.path / "pictures"
     picture = await asyncio.wrap_future(_thread.submit(_picture, folder, path, digest, side))
-    if picture is None:  # one answer for every cause, which tells nothing of other files
+    if picture is None:  # the same answer for every cause, so callers cannot learn which files exist
         raise Refusal(
             404,
             "this item's image_path is no picture that matches its image_sha256 or is under DATA/pictures",
@@ -57,16 +58,14 @@ def _picture(folder: Path, path: str, digest: str, side: int) -> bytes | None:
             return None
         with file.open("rb") as opened:
             content = opened.read(size)
-    except OSError, ValueError, RuntimeError:  # the last is a loop of links
+    except OSError, ValueError, RuntimeError:  # RuntimeError is a loop of symbolic links
         return None
     proven = compare_digest(hashlib.sha256(content).hexdigest().encode(), digest.lower().encode())
     return _thumbnail(content, side) if trusted or proven else None
 
 
 def _thumbnail(content: bytes, side: int) -> bytes | None:
-    """Only pixels go out: no metadata, and nothing that was appended to the file."""
-    from PIL import Image, ImageOps
-
+    """Encodes the pixels again, which drops metadata and anything appended to the file."""
     try:
         with Image.open(io.BytesIO(content), formats=FORMATS) as file:
             file.draft(None, (side, side))

@@ -13,7 +13,7 @@ from evenrank.service.http.routing import CurrentWorker
 from evenrank.service.http.worker import Worker
 
 router = APIRouter(tags=["Operations"])
-INERT = "sandbox; default-src 'none'; style-src 'unsafe-inline'; img-src data:"
+NO_SCRIPTS_CSP = "sandbox; default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 
 
 class Report(TypedDict):
@@ -44,16 +44,16 @@ class Experiments(TypedDict):
     other_reports: list[Report]
 
 
-class _Stored(msgspec.Struct):
+class _ReportFile(msgspec.Struct):
     verdict: list[str]
     simulated: bool
 
 
 @router.get("/experiments")
 def list_experiments(worker: CurrentWorker) -> Experiments:
-    """The experiments in the settings, each with its report. `other_reports` have none of their names."""
+    """The experiments in the settings, each with its report. `other_reports` match no experiment."""
     reports = {name: report for name, folder in _folders(worker).items() if (report := _read(folder))}
-    usual = worker.engine.arms.standard.defaults["policy"]
+    default_policy = worker.engine.arms.standard.defaults["policy"]
     experiments = [
         Experiment(
             name=experiment.name,
@@ -63,7 +63,7 @@ def list_experiments(worker: CurrentWorker) -> Experiments:
             variants=[
                 Arm(
                     name=variant.name,
-                    policy=variant.policy or usual,
+                    policy=variant.policy or default_policy,
                     share=variant.weight / sum(other.weight for other in experiment.variants),
                 )
                 for variant in experiment.variants
@@ -85,11 +85,11 @@ def experiment_report(worker: CurrentWorker, name: str) -> HTMLResponse:
         raise Refusal(
             404, "no such report; write one with `evenrank analyze --out DATA/reports/NAME`"
         ) from None
-    return HTMLResponse(page, headers={"Content-Security-Policy": INERT})
+    return HTMLResponse(page, headers={"Content-Security-Policy": NO_SCRIPTS_CSP})
 
 
 def _folders(worker: Worker) -> dict[str, Path]:
-    """A caller's name is looked up here, and never joined to a path."""
+    """Report folders by name. Callers' names are looked up in it, so they cannot reach other paths."""
     found = worker.folder.path.glob("reports/*/report.json")
     return {file.parent.name: file.parent for file in found if file.parent.name.isprintable()}
 
@@ -98,11 +98,13 @@ def _read(folder: Path) -> Report | None:
     file = folder / "report.json"
     try:
         written_at = datetime.fromtimestamp(file.stat().st_mtime, UTC)
-        stored = msgspec.json.decode(file.read_bytes(), type=_Stored)
+        stored = msgspec.json.decode(file.read_bytes(), type=_ReportFile)
     except OSError:
         return None
     except ValueError:
-        stored = _Stored(["This report.json cannot be read; run `evenrank analyze` again."], simulated=False)
+        stored = _ReportFile(
+            ["This report.json cannot be read; run `evenrank analyze` again."], simulated=False
+        )
     return Report(
         name=folder.name,
         written_at=written_at,

@@ -1,4 +1,4 @@
-"""Who may call what."""
+"""Access control: the read key, the admin key and the allowed Host headers."""
 
 import ipaddress
 from functools import lru_cache
@@ -10,7 +10,7 @@ from evenrank.errors import InputError
 from evenrank.service.http.errors import Refusal
 
 PROBES = ("/healthz", "/readyz")
-PAGES = ("/", "/docs", "/openapi.json")  # they hold no data; what they fetch needs the key
+PAGES = ("/", "/docs", "/openapi.json")  # open to all, as they hold no data
 WRITES = ("PUT", "PATCH", "DELETE")
 
 
@@ -37,7 +37,7 @@ class Access:
     def check(self, method: str, path: str, headers: dict[bytes, bytes]) -> None:
         if path in PROBES:
             return
-        # Without a key, only the Host header tells a local caller from a page whose name was pointed at this machine.
+        # Without a key, only the Host header stops DNS rebinding: a website pointing its name at this machine.
         if not self._read and not _is_local(headers.get(b"host", b""), self._hosts):
             raise Refusal(
                 403, "this Host is not allowed; set the keys, or add it to the allowed_hosts setting"

@@ -15,18 +15,21 @@ from evenrank.service.http.errors import InvalidBody, Problem, Refusal, problems
 from evenrank.service.http.json_sizes import BYTES, END, MEMBERS, NUMBERS, TEXT, VALUES, WIDE_TEXT, measure
 
 PART_BYTES = 64 * 1024
-# For each entry of a batch, and for all that is outside it.
+# Limits for each entry of a batch. The rest of the body, outside the batch, counts as one more entry.
 MAX_ENTRY_BYTES = 1 << 20
 MAX_ENTRY_MEMBERS = 1_000
-# For a whole body.
+# Limits for a whole body.
 MAX_VALUES = 1_000_000
 MAX_MEMORY = 700_000_000
-# Bytes of memory for each, at the peak of `PUT /items`, which is the costliest route.
-MEMORY_FOR_EACH = frozendict({NUMBERS: 65, VALUES: 200, TEXT: 7, WIDE_TEXT: 16})
+# Peak bytes of memory for each number, value and byte of text in `PUT /items`, the costliest route.
+BYTES_PER_UNIT = frozendict({NUMBERS: 65, VALUES: 200, TEXT: 7, WIDE_TEXT: 16})
 
 
 class BodyParser:
-    """A model's batch is its list of objects, such as `events`. The model's own validators see it empty."""
+    """A model's "batch" is its field that holds a list of objects, such as `events`.
+
+    In a large body the batch is parsed separately, so the model's own validators see it as empty.
+    """
 
     def __init__(self, model: type[BaseModel]) -> None:
         self._validate = model.__pydantic_validator__.validate_json
@@ -39,7 +42,7 @@ class BodyParser:
                 )
                 entries: Any = Annotated[field.annotation, Field(fail_fast=True)]
                 self._entries = TypeAdapter[list[Any]](entries)
-        measure(bytearray(), self._batch, 0)  # compiles it before the first request
+        measure(bytearray(), self._batch, 0)  # makes numba compile it before the first request
 
     async def parse(self, body: bytearray) -> Any:
         if len(body) <= PART_BYTES:
@@ -68,7 +71,7 @@ class BodyParser:
         return entries
 
     def _located(self, problem: Problem, first: int) -> Problem:
-        """Turns a place in the part that starts with entry `first` into a place in the body."""
+        """Makes an error's location relative to the whole body. The parsed part began at entry `first`."""
         match problem["loc"]:
             case [_, int(entry), *rest]:
                 return {**problem, "loc": ["body", self._batch, first + entry, *rest]}
@@ -92,7 +95,7 @@ class BodyParser:
             raise Refusal(
                 413, f"the body holds over {MAX_VALUES:,} fields and list members; send less at a time"
             )
-        if sum(totals[column] * each for column, each in MEMORY_FOR_EACH.items()) > MAX_MEMORY:
+        if sum(totals[column] * each for column, each in BYTES_PER_UNIT.items()) > MAX_MEMORY:
             raise Refusal(413, "the body holds too many numbers or too much text to handle at once; split it")
 
 

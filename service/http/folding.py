@@ -1,4 +1,4 @@
-"""Starts the background fold, in a process of its own so that requests keep the worker."""
+"""Folds live changes into a new snapshot, in a separate process so that the worker keeps serving."""
 
 import asyncio
 import sys
@@ -32,4 +32,4 @@ async def fold_in_background(folder: DataFolder, snapshot: str, settings: Settin
     if await process.wait():
         log.error("fold_failed", cause=messages.decode(errors="replace").strip().rpartition("\n")[2])
         await asyncio.sleep(60)
-    await asyncio.sleep(5)  # time to load the result
+    await asyncio.sleep(5)  # lets the worker load the new snapshot before it considers another fold

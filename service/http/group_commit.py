@@ -1,4 +1,4 @@
-"""Batches of events that wait for the same disk go in as one transaction."""
+"""Group commit: batches of events that are waiting for the disk are written in one transaction."""
 
 from collections import deque
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from itertools import islice
 from evenrank.service.http.store_access import StoreAccess
 from evenrank.storage.records import Event
 
-MOST_AT_ONCE = 2_000
+EVENTS_PER_COMMIT = 2_000
 
 
 class GroupCommit:
@@ -23,15 +23,18 @@ class GroupCommit:
         outcome: Future[list[bool]] = Future()
         self._waiting.append((events, outcome))
         try:
-            return await self._access.write(self._write_through, outcome)
+            return await self._access.write(self._write_until_done, outcome)
         finally:
-            outcome.cancel()  # if its time ran out before its turn, it is not written
+            outcome.cancel()  # a batch that timed out while it was still queued is not written
 
-    def _write_through(self, outcome: Future[list[bool]]) -> list[bool]:
-        """Runs in the one writing thread. An earlier call has often done the work."""
+    def _write_until_done(self, outcome: Future[list[bool]]) -> list[bool]:
+        """Writes queued batches until `outcome` is set, which an earlier call has often done already.
+
+        It runs in the store's single writing thread.
+        """
         while not outcome.done():
             events, owners = list[Event](), []
-            while self._waiting and len(events) < MOST_AT_ONCE:
+            while self._waiting and len(events) < EVENTS_PER_COMMIT:
                 batch, owner = self._waiting.popleft()
                 if owner.set_running_or_notify_cancel():
                     events += batch

@@ -13,7 +13,6 @@ from evenrank.catalog.attributes import attribute_name, attributes_in, encode
 from evenrank.catalog.changes import Change
 from evenrank.catalog.items import MAX_ATTRIBUTES, Attributes
 from evenrank.catalog.protocol import Catalog
-from evenrank.catalog.table import Item
 from evenrank.engine.planning import checked_vectors
 from evenrank.engine.queries import STRICT, Embedding, Id, Label, Name, Values
 from evenrank.errors import InputError, Unavailable, UnknownItem
@@ -25,7 +24,7 @@ from evenrank.storage.journals import write_changes
 router = APIRouter(tags=["Items"])
 MAX_BATCH = 10_000
 MAX_CHANGES = 250_000
-MAX_ATTRIBUTE_BYTES = 1_000_000  # of one item: with the catalog in Redis, every list near it fetches them
+MAX_ATTRIBUTE_BYTES = 1_000_000  # for one item; a catalog in Redis sends them for every nearby list
 
 
 class ItemPatch(BaseModel):
@@ -72,18 +71,14 @@ class Changed(TypedDict):
     changed: int
 
 
-def describe(item: Item, worker: Worker) -> ItemAnswer:
-    tone = worker.engine.catalog.tones.name_of(item.group)
-    return {"id": item.id, "skin_tone": tone, "skin_tone_label": item.label, "attributes": item.attributes}
-
-
 @router.get("/items/{id:text}")
 async def get_item(id: str, worker: CurrentWorker) -> ItemAnswer:
     """`skin_tone_label` is the label as it was given, such as `none` or a number on a scale."""
     item = await worker.using_catalog(worker.engine.catalog.item, id)
     if item is None:
         raise UnknownItem(id)
-    return describe(item, worker)
+    tone = worker.engine.catalog.tones.name_of(item.group)
+    return {"id": item.id, "skin_tone": tone, "skin_tone_label": item.label, "attributes": item.attributes}
 
 
 @router.put("/items")
@@ -100,7 +95,7 @@ async def patch_items(body: ItemPatches, worker: CurrentWorker) -> Changed:
     if sum((2 + len(item.attributes or ())) * (1 + len(item.id) // 128) for item in body.items) > MAX_CHANGES:
         raise Refusal(413, f"the batch changes over {MAX_CHANGES:,} fields; send fewer at a time")
     made = patch_changes(body.items, worker.engine.catalog)
-    await _require([item.id for item in body.items], worker)
+    await _require_known([item.id for item in body.items], worker)
     await _commit(made, worker)
     return {"changed": len(body.items)}
 
@@ -108,13 +103,13 @@ async def patch_items(body: ItemPatches, worker: CurrentWorker) -> Changed:
 @router.delete("/items/{id:text}")
 async def delete_item(id: str, worker: CurrentWorker) -> Changed:
     """Remove an item. Only a later PUT brings it back."""
-    await _require([id], worker)
+    await _require_known([id], worker)
     await _commit([Change(id, changes.WHOLE, None)], worker)
     return {"changed": 1}
 
 
 def put_changes(items: list[NewItem], catalog: Catalog) -> list[Change]:
-    vectors, made = _checked(items, catalog), _new_attributes(items, catalog)
+    vectors, made = _validate_batch(items, catalog), _new_attributes(items, catalog)
     for item in items:
         attributes = {name: value for name, value in (item.attributes or {}).items() if value is not None}
         made.append(changes.put(item.id, vectors[item.id], item.skin_tone or None, attributes))
@@ -122,7 +117,7 @@ def put_changes(items: list[NewItem], catalog: Catalog) -> list[Change]:
 
 
 def patch_changes(items: list[ItemPatch], catalog: Catalog) -> list[Change]:
-    vectors, made = _checked(items, catalog), _new_attributes(items, catalog)
+    vectors, made = _validate_batch(items, catalog), _new_attributes(items, catalog)
     for item in items:
         if item.id in vectors:
             made.append(Change(item.id, changes.VECTOR, changes.pack_vector(vectors[item.id])))
@@ -135,7 +130,11 @@ def patch_changes(items: list[ItemPatch], catalog: Catalog) -> list[Change]:
 
 
 def _new_attributes(items: Sequence[ItemPatch], catalog: Catalog) -> list[Change]:
-    """The store keeps only an item's latest values, so an attribute needs a change of its own to stay known."""
+    """Changes that declare the batch's new attributes.
+
+    The store keeps only each item's latest values. Without a declaration, filters could no longer name an
+    attribute once the last item had lost it.
+    """
     unknown = {}
     for name, numeric in attributes_in(item.attributes or {} for item in items).items():
         try:
@@ -150,7 +149,7 @@ def _new_attributes(items: Sequence[ItemPatch], catalog: Catalog) -> list[Change
     return changes.declare(unknown)
 
 
-def _checked(items: Sequence[ItemPatch], catalog: Catalog) -> dict[str, Any]:
+def _validate_batch(items: Sequence[ItemPatch], catalog: Catalog) -> dict[str, Any]:
     """Refuses a bad batch, and returns the unit vector of each item that has an embedding."""
     seen = set()
     for item in items:
@@ -193,7 +192,7 @@ def _check_attributes(attributes: Attributes) -> None:
             raise InputError(f"created_at needs an ISO date such as 2027-01-04, not {value!r:.80}")
 
 
-async def _require(item_ids: list[str], worker: Worker) -> None:
+async def _require_known(item_ids: list[str], worker: Worker) -> None:
     if worker.access.unreachable:
         raise Unavailable("the store is down")
     await worker.catch_up()  # another worker may have just added or removed them

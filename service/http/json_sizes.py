@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 
 # The columns of the result.
 END = 0  # where the comma or bracket after an entry is; in row 0, where the bracket that opens the batch is
-BYTES = 1  # all but whitespace
+BYTES = 1  # not counting whitespace
 MEMBERS = 2  # fields, lists and objects
 NUMBERS = 3  # commas in a list directly in an entry, which in a valid body is its embedding
 VALUES = 4  # other commas; a comma stands for the field or list member that follows it
@@ -15,11 +15,11 @@ WIDE_TEXT = 6  # bytes of other strings, where one emoji makes Python use four b
 
 _QUOTE, _BACKSLASH, _COMMA, _COLON, _SPACE, _U = b'"\\,: u'
 _OPEN_LIST, _CLOSE_LIST, _OPEN_OBJECT, _CLOSE_OBJECT = b"[]{}"
-_IN_BODY, _IN_BATCH, _IN_EMBEDDING = 1, 2, 4  # depths
+_IN_BODY, _IN_BATCH, _IN_EMBEDDING = 1, 2, 4  # depths of nesting
 
 
 def measure(body: bytearray, batch: str, max_entries: int) -> NDArray[np.int64]:
-    """A row for all that is outside the list named `batch`, and then one for each entry of that list.
+    """Row 0 measures everything outside the list named `batch`. Each later row measures one entry of it.
 
     It stops at the first entry past `max_entries`.
     """

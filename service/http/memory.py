@@ -1,4 +1,4 @@
-"""Keeps a worker's memory level. glibc holds on to what a large batch or a replaced snapshot has freed."""
+"""Returns freed memory to the system. glibc would keep what a large batch or an old snapshot had used."""
 
 import asyncio
 import ctypes
@@ -9,7 +9,7 @@ _IS_GLIBC = hasattr(_libc, "malloc_trim")
 
 
 def share_one_heap() -> None:
-    """Before any thread starts. The free end of a thread's own heap could not be given back."""
+    """Call before any thread starts: `malloc_trim` cannot shrink the heaps that threads get by default."""
     if _IS_GLIBC:
         _libc.mallopt(_M_ARENA_MAX, 1)
 

@@ -1,6 +1,8 @@
-"""What uvicorn's httptools protocol lacks: limits on heads, time and connections, and bodies after an upgrade offer.
+"""Adds limits on header size, reading time and connections to uvicorn's httptools protocol.
 
-uvicorn still parses, checks and answers every request. docs/limits.md states the limits for users.
+It also keeps the body of a request that offers a protocol upgrade. A "head" is a request or status line with
+its headers. uvicorn still parses, checks and answers every request.
+docs/limits.md states the limits for users.
 """
 
 import asyncio
@@ -27,7 +29,7 @@ _HEAD_REFUSAL = (
 
 
 class _PipelineFlow(FlowControl):
-    """Reads nothing while pipelined requests wait. uvicorn would queue thousands more for each that it answers."""
+    """Stops reading while pipelined requests are queued. uvicorn would let that queue grow without bound."""
 
     def __init__(self, transport: asyncio.Transport, pipeline: Sized) -> None:
         super().__init__(transport)
@@ -39,7 +41,7 @@ class _PipelineFlow(FlowControl):
 
 
 class _AnswerWriter:
-    """The transport as an answer sees it: the head is held back, and goes out in one write with the body.
+    """Wraps the transport, so that an answer's head and body go out in one write.
 
     A worker that died between two writes would leave half an answer, which a proxy cannot retry elsewhere.
     """
@@ -57,7 +59,7 @@ class _AnswerWriter:
         self._transport.write(data)
 
     def flush(self) -> None:
-        """For an answer that has no body."""
+        """Sends the head of an answer that has no body."""
         if self._head and not self.is_closing():
             self.write(b"")
 
@@ -85,7 +87,7 @@ class LimitedProtocol(HttpToolsProtocol):
         self.flow, self._writer = _PipelineFlow(transport, self.pipeline), _AnswerWriter(transport)
         self._set_deadline()
         if len(self.connections) > self.max_connections:
-            next(iter(self._deadlines))._abort()  # this one, if no other is waiting
+            next(iter(self._deadlines))._abort()  # the longest waiting, which may be this one
         if LimitedProtocol.should_accept_more():
             self._accept_waiting_callers()
 
@@ -93,7 +95,7 @@ class LimitedProtocol(HttpToolsProtocol):
         super().connection_lost(exc)
         self._clear_deadline()
         self._unset_keepalive_if_required()  # after a reset, uvicorn's timer would keep this object alive
-        self.cycle = cast(Any, None)  # the two refer to each other
+        self.cycle = cast(Any, None)  # breaks a reference cycle, so memory is freed at once
 
     def _accept_waiting_callers(self) -> None:
         """libuv accepts one connection in each turn of the loop, so under load callers would wait for seconds."""
@@ -141,7 +143,7 @@ class LimitedProtocol(HttpToolsProtocol):
 
     def _refuse_head(self) -> None:
         self._discarding = True
-        if self.cycle and not self.cycle.response_complete:  # a refusal would be taken for that answer
+        if self.cycle and not self.cycle.response_complete:  # the caller would read a 431 as that answer
             self._abort()
         else:  # closing while the caller still sends would reset the connection, and lose the refusal
             self.transport.write(_HEAD_REFUSAL)
@@ -160,7 +162,7 @@ class LimitedProtocol(HttpToolsProtocol):
 
     def on_body(self, body: bytes) -> None:
         self._head_bytes = 0
-        if not self.cycle.response_complete:  # the rest of a refused body earns no more time
+        if not self.cycle.response_complete:  # a refused body does not extend the deadline
             self._body_bytes += len(body)
         super().on_body(body)
 

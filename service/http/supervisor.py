@@ -13,7 +13,11 @@ log = get_logger(__name__)
 
 
 class Supervisor(Multiprocess):
-    """uvicorn waits out its whole health check on a silent worker, and meanwhile sees no death and no signal."""
+    """Pings workers briefly and repeatedly.
+
+    uvicorn waits for a frozen worker until the health check times out, and until then notices neither a
+    signal nor another worker's death.
+    """
 
     def __init__(self, config: Config, sockets: list[socket.socket]) -> None:
         super().__init__(config, sockets)

@@ -7,9 +7,9 @@ import { itemTone, toneChip } from "./tones.js";
 
 const chips = (some) => h("span", { class: "chips" }, some);
 
-const MOST_NUMBERS = 12; // sizes make groups, and prices do not
+const MOST_NUMBERS = 12; // distinct values: few enough for sizes, and too few for prices
 
-/** Judged by a few items: hex colours and continuous numbers would give nearly a group for each item. */
+/** Whether an attribute is worth grouping by, judged on a few items. Hex colours and prices are not. */
 function makesGroups(name, sample) {
   const values = sample.map((item) => item.attributes[name]);
   const numbers = new Set(values.filter((value) => typeof value === "number"));

@@ -30,7 +30,7 @@ function ask(kind, again) {
   const input = h("input", { type: "password", required: true, autofocus: true, autocomplete: "off" });
   const onsubmit = (event) => {
     event.preventDefault();
-    // A header is bytes, and the service compares the key's UTF-8.
+    // A header holds bytes, and the service expects the key in UTF-8.
     sessionStorage.setItem(slot(kind), String.fromCharCode(...new TextEncoder().encode(input.value.trim())));
     box.close();
   };

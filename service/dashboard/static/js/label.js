@@ -51,7 +51,7 @@ export async function label({ catalog, signal }) {
     queue.unshift(done.pop().item);
   }
 
-  // Steps run in the order of their keys. A failure drops those behind it, which were meant for other items.
+  // Key presses are handled in order. If one fails, the later ones are dropped, as they were meant for other items.
   let [steps, failures] = [Promise.resolve(), 0];
   function run(step) {
     const failuresBefore = failures;

@@ -1,4 +1,4 @@
-// Shows the view that the address names.
+// Shows the view that the URL names.
 import { get } from "./api.js";
 import { compare } from "./compare/view.js";
 import { fill, h, problem } from "./dom.js";

@@ -26,7 +26,7 @@ export function picture(item, side = 320) {
   return frame;
 }
 
-/** Whether pictures of these items want an upright frame. */
+/** Whether these items' pictures fit a portrait frame best. */
 export const areUpright = (items) => items.some((item) => item.attributes.image_url || canDraw(item, colorOf(item)));
 
 function colorOf({ attributes: { color, colour } }) {

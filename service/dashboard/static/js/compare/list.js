@@ -15,7 +15,7 @@ export const isToneless = (answer) =>
   answer.items.every((entry) => !entry.skin_tone) &&
   reasonsOf(answer).every(([, why]) => why === "no_eligible_item");
 
-/** `page` has the catalog, the items by id, and `link`. `baseline` is the utility list, for the other one. */
+/** `page` has the catalog, the items by id, and `link`. The diversified list gets the utility list as `baseline`. */
 export function list(title, about, answer, page, baseline = null) {
   const { catalog, items } = page;
   const entries = answer.items;

@@ -1,4 +1,4 @@
-// What is being compared. It lives in the address, so a view can be shared and Back works.
+// What is being compared. It is kept in the URL, so a view can be shared and Back works.
 import { address } from "../api.js";
 import { usesReadKey } from "../keys.js";
 
@@ -51,7 +51,7 @@ export function requestOf({ item, policy, diversity, k, tones, rules }) {
   return body;
 }
 
-/** A filter is either a list of values or operators, so a new rule takes the place of those it cannot join. */
+/** A filter is either a list of values or operators, so a new rule replaces any rules of the other kind. */
 export function withRule(rules, rule) {
   const [attribute, operator, value] = rule;
   const isFilter = (kind) => !["differs", "cap"].includes(kind);

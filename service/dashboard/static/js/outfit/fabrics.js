@@ -9,7 +9,7 @@ const flower = (x, y, ink) => [
   dot(x, y, 0.8, "#e9b949"),
 ];
 
-// Each gives the side of its tile and what is on it.
+// Each pattern gives the size of its square tile, and the shapes on the tile.
 const PATTERNS = {
   plain: () => [8, []],
   stripes: (ink) => [5.5, band(0, 0, 5.5, 1.7, ink, 0.85)],

@@ -1,6 +1,6 @@
 // Draws an item from its category, pattern, colour and tone.
 //
-// Figures have no face. Hair, build and pose come from the id alone, so they never go with a tone.
+// Figures have no face. Hair, build and pose come from the id alone, so they are independent of the tone.
 // An item that shows no person hangs on a hanger, and one that is not labelled is on a grey mannequin.
 import { svg } from "../dom.js";
 import { showsNoPerson, toneColor } from "../tones.js";
@@ -16,7 +16,7 @@ const SWEPT = symmetric("0 11.6, 11.6 11.6 10.4 26, 8.5 17.6 0 17.2");
 const curls = (radius, size, y) =>
   [-3, -2, -1, 0, 1, 2, 3].map((at) => dot(radius * Math.sin(at * 0.6), y - radius * Math.cos(at * 0.6), size, HAIR));
 
-// Each gives what lies behind the head, and the hairline.
+// Each hairstyle gives what lies behind the head, and the hairline.
 const HAIRSTYLES = [
   () => [shape(symmetric("0 10.5, 13.5 10.5 13.5 27, 14.5 38 9 38.5, 0 38.5"), HAIR), PARTED],
   () => [dot(0, 9.5, 5.4, HAIR), SWEPT],
