@@ -56,10 +56,10 @@ def busiest_ids(engine: Engine, count: int) -> list[str]:
     return table.ids.texts(rows[rows != ABSENT])
 
 
-def supply_gaps(engine: Engine, focal_ids: Iterable[str], group_by: str | None, most: int = 100) -> Gaps:
+def supply_gaps(engine: Engine, focal_ids: Iterable[str], group_by: str | None) -> Gaps:
     finder = GapFinder(engine, group_by)
     finder.check(focal_ids)
-    return finder.gaps(most)
+    return finder.gaps()
 
 
 class GapFinder:

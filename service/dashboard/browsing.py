@@ -1,5 +1,6 @@
-"""What the catalog is like, and its items by search or by the batch."""
+"""Routes that describe the catalog, search it, and look up several items at once."""
 
+from math import inf
 from typing import Annotated, Any, TypedDict
 
 from fastapi import APIRouter, Query
@@ -7,8 +8,8 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from evenrank.catalog.keys import keys_of
 from evenrank.engine.queries import STRICT, Id
-from evenrank.service.dashboard.cards import Card, card_of
-from evenrank.service.dashboard.cooperative_scan import Turns, in_turns
+from evenrank.service.dashboard.cards import Card, cards_of
+from evenrank.service.dashboard.cooperative_scan import scanning
 from evenrank.service.dashboard.search import browse, search
 from evenrank.service.http.routing import CurrentWorker
 
@@ -46,16 +47,16 @@ class LookedUp(TypedDict):
 @router.get("")
 async def catalog_facts(worker: CurrentWorker) -> Facts:
     """The tones from light to dark, the attributes that filters can name, and a request's defaults."""
-    catalog, policy = worker.engine.catalog, worker.engine.arms.standard
+    catalog, arm = worker.engine.catalog, worker.engine.arms.standard
     return Facts(
         snapshot=catalog.name,
         items=catalog.size,
         dimensions=catalog.dimensions,
         tones=list(catalog.tones.names),
         attributes=await worker.using_catalog(lambda: list(catalog.attribute_names)),
-        defaults=policy.defaults,
-        floor=policy.floor,
-        first_screen=policy.first_screen,
+        defaults=arm.defaults,
+        floor=arm.floor,
+        first_screen=arm.first_screen,
     )
 
 
@@ -67,21 +68,15 @@ async def find_items(
     seed: Annotated[int, Query(ge=0, lt=2**32, description="Picks the items when `q` is empty.")] = 0,
 ) -> Found:
     """Search, or browse at random. `complete` is false if the search was given up after 5 seconds."""
-
-    def find(turns: Turns) -> Found:
-        items = search(turns, q, limit) if q.strip() else browse(turns, seed, limit)
-        return Found(items=items, complete=not turns.cut_short)
-
-    return await in_turns(worker.engine.catalog, find)
+    with scanning(worker.engine.catalog) as scan:
+        items = await (search(scan, q, limit) if q.strip() else browse(scan, seed, limit))
+    return Found(items=items, complete=not scan.timed_out)
 
 
 @router.post("/lookup")
 async def look_up_items(body: Lookup, worker: CurrentWorker) -> LookedUp:
     """Several items at once, in the order asked for."""
-
-    def look_up(turns: Turns) -> list[Card]:
-        return [card_of(table, row) for table, rows in turns.gather(keys_of(body.ids)) for row in rows]
-
-    items = await in_turns(worker.engine.catalog, look_up)
+    with scanning(worker.engine.catalog, seconds=inf) as scan:  # a part left unread would count as unknown
+        items = [card async for card in cards_of(scan, keys_of(body.ids))]
     known = {card["id"] for card in items}
     return LookedUp(items=items, unknown=[item_id for item_id in body.ids if item_id not in known])

@@ -1,11 +1,15 @@
 """An item as the dashboard shows it."""
 
+from collections.abc import AsyncIterator
 from typing import Any, TypedDict
 
 from evenrank.catalog.attributes import attribute_name
 from evenrank.catalog.columns import Ragged
-from evenrank.catalog.keys import Rows
+from evenrank.catalog.keys import Keys, Rows
 from evenrank.catalog.table import ItemTable
+from evenrank.service.dashboard.cooperative_scan import Scan
+
+CARDS_AT_ONCE = 128
 
 
 class Card(TypedDict):
@@ -31,7 +35,14 @@ def card_of(table: ItemTable, row: int) -> Card:
     )
 
 
+async def cards_of(scan: Scan, keys: Keys) -> AsyncIterator[Card]:
+    """The cards of the items that still exist, in the order of `keys`."""
+    async for table, rows in scan.items(keys, CARDS_AT_ONCE):
+        for row in rows:
+            yield card_of(table, row)
+
+
 def documents(table: ItemTable, rows: Rows) -> list[str]:
-    """Each row's `[label, attributes]` as JSON, for work on more rows than it pays to decode."""
+    """Each row's `[label, attributes]` as JSON text, which is quicker to search than to decode."""
     columns = table.columns()
     return Ragged(columns["document-spans"], columns["documents"]).texts(rows)

@@ -1,16 +1,18 @@
 """Supply gaps of the live catalog."""
 
+from itertools import batched
 from typing import Annotated
 
 from fastapi import APIRouter, Query
 
-from evenrank.jobs.gaps import Gaps, busiest_ids, supply_gaps
-from evenrank.jobs.slates import sample_ids
-from evenrank.service.dashboard.cooperative_scan import Turns, in_turns
+from evenrank.jobs.gaps import GapFinder, Gaps, busiest_ids
+from evenrank.jobs.slates import Sample
+from evenrank.service.dashboard.cooperative_scan import scanning
 from evenrank.service.http.routing import CurrentWorker
 
 router = APIRouter(prefix="/catalog", tags=["Catalog"])
 SAMPLED_AT_ONCE = 32_768
+CHECKED_AT_ONCE = 8
 
 
 class LiveGaps(Gaps):
@@ -31,12 +33,13 @@ async def find_gaps(
     It checks the `sample` busiest items and as many at random. `complete` is false if time ran out.
     """
     engine = worker.engine
-
-    def find(turns: Turns) -> LiveGaps:
-        focal_ids = busiest_ids(engine, sample)
-        # A remote catalog can be too slow to scan, and the busiest items still need their time.
-        focal_ids += sample_ids(turns.over(turns.scan(SAMPLED_AT_ONCE), seconds=5), sample)
-        gaps = supply_gaps(engine, turns.over(dict.fromkeys(focal_ids)), group_by, limit)
-        return LiveGaps(**gaps, complete=not turns.cut_short)
-
-    return await in_turns(engine.catalog, find, seconds=20)
+    finder, at_random = GapFinder(engine, group_by), Sample(sample)
+    with scanning(engine.catalog, seconds=20) as scan:
+        busiest = await scan.step(busiest_ids, engine, sample)
+        # Scanning a remote catalog is slow, so sampling gets only a part of the time.
+        async for table, rows in scan.all_items(SAMPLED_AT_ONCE, seconds=5):
+            at_random.add(table, rows)
+        focal_ids = dict.fromkeys(busiest + at_random.ids())
+        async for batch in scan.each(batched(focal_ids, CHECKED_AT_ONCE, strict=False)):
+            await scan.step(finder.check, batch)
+    return LiveGaps(**finder.gaps(limit), complete=not scan.timed_out)

@@ -7,18 +7,20 @@ from typing import Annotated, Literal, TypedDict
 
 import numpy as np
 from fastapi import APIRouter, Query, Response
+lazy import polars as pl  # large, and a worker needs it only to export labels
 
 from evenrank.catalog.changes import TONE
 from evenrank.catalog.keys import Keys, Rows, key_of, keys_of
 from evenrank.catalog.table import ItemTable
 from evenrank.engine.exposure import Exposure
 from evenrank.ranking.arrays import Floats
-from evenrank.service.dashboard.cards import Card, card_of, documents
-from evenrank.service.dashboard.cooperative_scan import Turns, in_turns
+from evenrank.service.dashboard.cards import Card, card_of, cards_of, documents
+from evenrank.service.dashboard.cooperative_scan import scanning
 from evenrank.service.http.errors import Refusal
 from evenrank.service.http.routing import CurrentWorker
 from evenrank.storage import journals
 from evenrank.storage.contract import ITEMS, Store, read_all
+lazy from evenrank.catalog.writing import write_table
 
 router = APIRouter(prefix="/catalog", tags=["Catalog"])
 TYPES = {"csv": "text/csv", "jsonl": "application/x-ndjson"}
@@ -36,7 +38,7 @@ class Unlabelled(TypedDict):
 
 
 class _Queue:
-    """The first so many distinct items."""
+    """Keeps the first `length` distinct items that it is given."""
 
     def __init__(self, length: int) -> None:
         self._length = length
@@ -66,22 +68,17 @@ async def unlabelled_items(
     """
     await worker.catch_up()  # another worker may have just labelled some
     keys, counts = await asyncio.to_thread(_most_shown, worker.engine.exposure)
-
-    def find(turns: Turns) -> tuple[list[Card], int, bool]:
-        queue = _Queue(offset + limit)
-        for table, rows in turns.gather(keys):
+    queue, total = _Queue(offset + limit), 0
+    with scanning(worker.engine.catalog, seconds=10) as scan:
+        async for table, rows in scan.items(keys):
             queue.extend(table, _without_label(table, rows))
             if queue.is_full:
                 break
-        total = 0
-        for table, rows in turns.scan():  # those never shown come last
+        async for table, rows in scan.all_items():  # those never shown come last
             queue.extend(table, waiting := _without_label(table, rows))
             total += len(waiting)
-        return queue.cards(offset), total, not turns.cut_short
-
-    cards, total, complete = await in_turns(worker.engine.catalog, find, seconds=10)
-    items = await asyncio.to_thread(_with_counts, cards, keys, counts)
-    return Unlabelled(items=items, total=total, complete=complete)
+    items = await asyncio.to_thread(_with_counts, queue.cards(offset), keys, counts)
+    return Unlabelled(items=items, total=total, complete=not scan.timed_out)
 
 
 @router.get(
@@ -94,16 +91,15 @@ async def export_labels(worker: CurrentWorker, format: Literal["csv", "jsonl"] =
     """
     keys = await worker.access.read(_labelled_live, worker.store)
     await worker.catch_up()
-
-    def collect(turns: Turns) -> list[tuple[str, str, str]]:
-        cards = (card_of(table, row) for table, rows in turns.gather(keys) for row in turns.over(rows))
-        found = [(card["id"], card["title"], label) for card in cards if (label := card["skin_tone_label"])]
-        if turns.cut_short:
-            raise Refusal(503, "the service is too busy to export every label; try again later")
-        return found
-
-    rows = await in_turns(worker.engine.catalog, collect, seconds=120)
-    content = await asyncio.to_thread(_written, rows, format)
+    with scanning(worker.engine.catalog, seconds=120) as scan:
+        rows = [
+            (card["id"], card["title"], card["skin_tone_label"])
+            async for card in cards_of(scan, keys)
+            if card["skin_tone_label"]
+        ]
+    if scan.timed_out:
+        raise Refusal(503, "the service is too busy to export every label; try again later")
+    content = await asyncio.to_thread(_as_file, rows, format)
     headers = {"Content-Disposition": f'attachment; filename="labels.{format}"'}
     return Response(content, media_type=TYPES[format], headers=headers)
 
@@ -133,11 +129,7 @@ def _labelled_live(store: Store) -> Keys:
     )
 
 
-def _written(rows: list[tuple[str, str, str]], extension: str) -> bytes:
-    import polars as pl  # only here, or every worker would hold it
-
-    from evenrank.catalog.writing import write_table
-
+def _as_file(rows: list[tuple[str, str, str]], extension: str) -> bytes:
     frame = pl.DataFrame(rows, dict.fromkeys(COLUMNS, pl.String), orient="row")
     with tempfile.TemporaryDirectory() as folder:
         write_table(path := Path(folder, f"labels.{extension}"), [frame], spreadsheet_safe=True)

@@ -1,17 +1,19 @@
 """Finds items by the words in their id and attributes. It keeps no index, so it is never out of date."""
 
 import re
-from itertools import islice
+from math import inf
 
 import msgspec
 import numpy as np
 
 from evenrank.catalog.keys import keys_of
-from evenrank.service.dashboard.cards import Card, card_of, documents
-from evenrank.service.dashboard.cooperative_scan import Turns
+from evenrank.service.dashboard.cards import Card, card_of, cards_of, documents
+from evenrank.service.dashboard.cooperative_scan import Scan
 
-SLICES_AFTER_AN_ID = 25  # who gave an exact id should not wait for a search of everything
-CONSIDERED = 200  # matches, among which those with the words in their title come first
+SLICES_AFTER_AN_ID = 25  # once an exact id has matched, only this much is searched for further matches
+MAX_MATCHES = (
+    200  # the search stops at this many matches, and ranks those with the words in their title first
+)
 
 
 class _Word:
@@ -21,16 +23,18 @@ class _Word:
         self.pattern = _pattern(self.stored)
 
 
-def search(turns: Turns, text: str, limit: int) -> list[Card]:
+async def search(scan: Scan, text: str, limit: int) -> list[Card]:
     """The item with exactly that id, then items that hold every word, whatever the letter case."""
     text = text.strip()
-    found = [card_of(table, row) for table, rows in turns.gather(keys_of([text])) for row in rows]
+    found = [card async for card in cards_of(scan, keys_of([text]))]
     words = [_Word(word) for word in sorted(dict.fromkeys(text.casefold().split()), key=len, reverse=True)]
-    for table, rows in islice(turns.scan(), SLICES_AFTER_AN_ID if found else None):
+    slices_left = SLICES_AFTER_AN_ID if found else inf
+    async for table, rows in scan.all_items():
         ids = table.ids.texts(rows)
-        matches = _matching(words, ids, documents(table, rows))[:CONSIDERED]
+        matches = _matching(words, ids, documents(table, rows))[:MAX_MATCHES]
         found += (card_of(table, rows[at]) for at in matches if ids[at] != text)
-        if len(found) >= max(limit, CONSIDERED):
+        slices_left -= 1
+        if len(found) >= max(limit, MAX_MATCHES) or not slices_left:
             break
 
     def rank(card: Card) -> tuple[bool, int]:
@@ -39,12 +43,12 @@ def search(turns: Turns, text: str, limit: int) -> list[Card]:
     return sorted(found, key=rank)[:limit]
 
 
-def _matching(words: list[_Word], ids: list[str], described: list[str]) -> list[int]:
+def _matching(words: list[_Word], ids: list[str], texts: list[str]) -> list[int]:
     """The positions of the items that hold every word."""
-    everything = "".join(ids + described).casefold()  # most slices lack some word altogether
+    everything = "".join(ids + texts).casefold()  # most slices lack some word altogether
     if not all(word.typed in everything or word.stored in everything for word in words):
         return []
-    left = {at: document.casefold() for at, document in enumerate(described)}
+    left = {at: document.casefold() for at, document in enumerate(texts)}
     for word in words:
         search_from, typed = word.pattern.search, word.typed
         left = {
@@ -55,10 +59,10 @@ def _matching(words: list[_Word], ids: list[str], described: list[str]) -> list[
     return list(left)
 
 
-def browse(turns: Turns, seed: int, limit: int) -> list[Card]:
+async def browse(scan: Scan, seed: int, limit: int) -> list[Card]:
     """Items at random, from as few parts of the catalog as it takes."""
     random, found = np.random.default_rng(seed), list[Card]()
-    for table, rows in turns.catalog.scan():
+    async for table, rows in scan.each(scan.catalog.scan()):
         chosen = random.choice(rows, min(len(rows), limit - len(found)), replace=False)
         found += (card_of(table, row) for row in chosen)
         if len(found) == limit:
@@ -67,10 +71,10 @@ def browse(turns: Turns, seed: int, limit: int) -> list[Card]:
 
 
 def _pattern(word: str) -> re.Pattern[str]:
-    """Matches in a value of a JSON document, and not in a name, `true` or `false`.
+    """Matches the word in a JSON document's values, but not in its field names or in `true` or `false`.
 
-    Latin letters must start a word, so that "red" finds no "tailored". The word comes first, as a
-    pattern that starts with plain text is searched for many times faster.
+    A Latin word must match from its start, so that "red" does not find "tailored". That check follows the
+    word in the pattern, because a pattern that starts with plain text is many times faster.
     """
     plain = re.escape(word)
     start = rf'(?<![a-z]{plain})(?<!":{plain})' if "a" <= word[0] <= "z" else ""

@@ -1,43 +1,73 @@
 import asyncio
-import time
+import threading
+from contextlib import ExitStack
 from types import SimpleNamespace
 
 import pytest
 
+from evenrank.catalog.changes import WHOLE, Change
 from evenrank.engine.load_engine import opened
 from evenrank.engine.settings import Settings
-from evenrank.service.dashboard.cooperative_scan import MAX_JOBS, in_turns
+from evenrank.service.dashboard.cooperative_scan import MAX_SCANS, Scan, scanning
 from evenrank.service.dashboard.gaps import find_gaps
 from evenrank.service.http.errors import Refusal
 
-LOCAL = SimpleNamespace(remote=False)
+LOCAL, REMOTE = SimpleNamespace(remote=False), SimpleNamespace(remote=True)
 
 
-async def ticking(ticks, call):
-    work = asyncio.create_task(call)
-    while not work.done():
+@pytest.fixture(autouse=True)
+def pause_at_every_step(monkeypatch):
+    monkeypatch.setattr("evenrank.service.dashboard.cooperative_scan.BUSY_SECONDS", -1)
+
+
+async def ticking(ticks, work):
+    """Counts the turns of the event loop while `work` runs."""
+    task = asyncio.create_task(work)
+    while not task.done():
         ticks[0] += 1
         await asyncio.sleep(0)
-    return await work
+    return await task
 
 
-def test_the_loop_runs_between_a_jobs_steps_and_never_during_one():
+async def listed(parts):
+    return [part async for part in parts]
+
+
+def test_many_scans_take_one_step_in_all_for_each_turn_of_the_loop():
     ticks = [0]
 
-    def job(turns):
+    async def scans():
+        each = [listed(Scan(LOCAL, 60).each(ticks[0] for _ in range(10))) for _ in range(4)]
+        return await asyncio.gather(*each)
+
+    seen = asyncio.run(ticking(ticks, scans()))
+    assert len({tick for steps in seen for tick in steps}) == 40
+    assert max(steps[0] for steps in seen) < min(steps[1] for steps in seen)
+
+
+def test_only_a_remote_catalog_is_read_in_another_thread():
+    def reader(catalog):
+        return asyncio.run(Scan(catalog, 60).step(threading.get_ident))
+
+    assert reader(LOCAL) == threading.get_ident() != reader(REMOTE)
+
+
+def test_an_item_deleted_during_a_scan_is_left_out(data):
+    async def scan(catalog):
+        table, rows = next(catalog.scan())
+        *others, last = table.ids.texts(rows)
         seen = []
-        for _ in turns.over(range(10)):
-            before = ticks[0]
-            time.sleep(0.003)
-            seen.append((before, ticks[0]))
-        return seen
+        async for table, rows in Scan(catalog, 60).all_items(size=100):
+            if not seen:
+                catalog.apply([Change(last, WHOLE, None, catalog.applied + 1)])
+            seen += table.ids.texts(rows)
+        assert seen == others
 
-    seen = asyncio.run(ticking(ticks, in_turns(LOCAL, job, seconds=60)))
-    assert all(before == after for before, after in seen) and len(set(seen)) == 10
+    with opened(data, Settings()) as (engine, _):
+        asyncio.run(scan(engine.catalog))
 
 
-def test_the_loop_runs_while_gaps_are_found(data, monkeypatch):
-    monkeypatch.setattr("evenrank.service.dashboard.cooperative_scan.TURN_SECONDS", -1)
+def test_the_loop_runs_while_gaps_are_found(data):
     ticks, seen = [0], []
     with opened(data, Settings()) as (engine, _):
         related = engine.related_to_each
@@ -46,19 +76,17 @@ def test_the_loop_runs_while_gaps_are_found(data, monkeypatch):
     assert len(set(seen)) == len(seen) > 2
 
 
-def test_a_job_that_fails_or_runs_late_lets_the_loop_go_on():
-    async def scenario():
-        with pytest.raises(ZeroDivisionError):
-            await in_turns(LOCAL, lambda turns: [1 / step for step in turns.over([1, 0])])
-        return await in_turns(LOCAL, lambda turns: (list(turns.over(range(9))), turns.cut_short), seconds=0)
-
-    assert asyncio.run(scenario()) == ([0], True)
+@pytest.mark.parametrize("catalog", [LOCAL, REMOTE])
+def test_a_scan_stops_when_its_time_runs_out(catalog):
+    scan = Scan(catalog, seconds=0)
+    assert asyncio.run(listed(scan.each(range(9)))) == [0] and scan.timed_out
 
 
-def test_too_many_jobs_are_refused():
-    async def scenario():
-        jobs = [in_turns(LOCAL, lambda _: "done") for _ in range(MAX_JOBS + 1)]
-        return await asyncio.gather(*jobs, return_exceptions=True)
-
-    *done, last = asyncio.run(scenario())
-    assert done == ["done"] * MAX_JOBS and isinstance(last, Refusal) and last.status == 503
+def test_too_many_scans_are_refused_until_some_end():
+    with pytest.raises(Refusal) as refused, ExitStack() as stack:
+        started = []
+        for _ in range(MAX_SCANS + 1):
+            started.append(stack.enter_context(scanning(LOCAL)))
+    assert refused.value.status == 503 and len(started) == MAX_SCANS
+    with scanning(LOCAL) as scan:
+        assert not scan.timed_out
