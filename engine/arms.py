@@ -58,7 +58,7 @@ class Arm:
         self.floor = ranking.floor
         self.trigger = parse_filter(ranking.trigger)
         self.theta = ranking.theta
-        self.first_screen = _first_screen(ranking.first_screen, catalog.tones.unlabelled)
+        self.first_screen = checked_first_screen(ranking.first_screen, catalog.tones.unlabelled)
         self.diversifier = Diversifier(
             catalog.tones.unlabelled, self.theta, ranking.sigma, ranking.window, self.first_screen
         )
@@ -77,7 +77,7 @@ class Arm:
         )
 
 
-def _first_screen(setting: int | None, tones: int) -> int:
+def checked_first_screen(setting: int | None, tones: int) -> int:
     if setting is not None and setting < tones:
         raise InputError(f"ranking.first_screen is {setting}, and {tones} tones need at least {tones} places")
     return setting or default_first_screen(tones)

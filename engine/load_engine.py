@@ -1,7 +1,8 @@
 """Puts an engine together from the published catalog and the store."""
 
+import os
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -52,8 +53,14 @@ def open_catalogs(data: Path, settings: Settings, serving: bool = False) -> tupl
     return catalogs, catalogs.store
 
 
+def marked_in_use(data: Path, settings: Settings) -> AbstractContextManager[None]:
+    """Keeps `migrate` from moving the folder's store meanwhile."""
+    writable = settings.retrieval == "faiss" and os.access(data, os.W_OK)
+    return DataFolder(data).in_use() if writable else nullcontext()
+
+
 def use_one_thread() -> None:
-    """A request is too short to share between threads; workers are what use more cores."""
+    """For evenrank's own processes. A request is too short to share between threads; workers use more cores."""
     faiss.omp_set_num_threads(1)
     threadpool_limits(1)
 

@@ -1,18 +1,23 @@
 """Diversifies candidates that the caller retrieved and scored."""
 
 from collections import Counter
+from dataclasses import dataclass
 from operator import itemgetter
 from typing import Annotated, Any, NotRequired, TypedDict
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, with_config
 
-from evenrank.engine.pipeline import Engine
+from evenrank.catalog.tones import Tones
+from evenrank.engine.arms import BUILT_IN, checked_first_screen
 from evenrank.engine.planning import checked_vectors
 from evenrank.engine.queries import STRICT, Embedding, Id, Label, ListLength, Share
+from evenrank.engine.settings import Settings
 from evenrank.errors import InputError
+from evenrank.ranking.diversify import Diversifier
 from evenrank.ranking.dpp import NO_VECTORS, Pool
 from evenrank.ranking.utility import on_unit_scale
+lazy from evenrank.engine.pipeline import Engine
 
 MAX_CANDIDATES = 5_000
 _EXAMPLE: Any = [
@@ -47,36 +52,62 @@ class Entry(TypedDict):
     skin_tone: str | None
 
 
-def rerank(engine: Engine, query: RerankQuery) -> list[Entry]:
-    candidates, policy, tones = query.candidates, engine.arms.standard, engine.catalog.tones
-    if not candidates:
-        return []
-    ids = list(map(itemgetter("id"), candidates))
-    if len(set(ids)) < len(ids):
-        ((repeated, _),) = Counter(ids).most_common(1)
-        raise InputError(f"the id {repeated!r} appears twice; candidates need distinct ids")
-    labels = [candidate.get("skin_tone") for candidate in candidates]
-    group_of = {label: tones.group_of(label) for label in set(labels)}
-    groups = np.fromiter(map(group_of.get, labels), np.int8)
-    scores = np.fromiter(map(itemgetter("score"), candidates), np.float64)
-    k, diversity, content = (
-        policy.defaults[name] if (value := getattr(query, name)) is None else value
-        for name in ("k", "diversity", "content_diversity")
-    )
-    # Sorted first, as rescaling can round distinct scores to one utility.
-    order = np.argsort(-scores, kind="stable")
-    vectors = _vectors(candidates, needed=content > 0)
-    pool = Pool(
-        utility=on_unit_scale(scores[order]),
-        groups=groups[order],
-        above_floor=np.ones(len(ids), np.bool_),
-        vectors=vectors[order] if len(vectors) else vectors,
-    )
-    picks = policy.diversifier.select(pool, k, float(diversity), float(content) if len(vectors) else 0.0)
-    return [
-        {"id": ids[at], "score": candidates[at]["score"], "skin_tone": tones.name_of(group_of[labels[at]])}
-        for at in order[picks].tolist()
-    ]
+@dataclass
+class Reranker:
+    tones: Tones
+    diversifier: Diversifier
+    defaults: dict[str, Any]  # for the options that a query leaves out
+
+    @classmethod
+    def of(cls, engine: Engine) -> Reranker:
+        arm = engine.arms.standard
+        return cls(engine.catalog.tones, arm.diversifier, arm.defaults)
+
+    @classmethod
+    def without_catalog(cls, settings: Settings, tones: Tones) -> Reranker:
+        ranking, count = settings.ranking, len(tones.names)
+        first_screen = checked_first_screen(ranking.first_screen, count)
+        diversifier = Diversifier(count, ranking.theta, ranking.sigma, ranking.window, first_screen)
+        return cls(tones, diversifier, BUILT_IN | settings.defaults.chosen())
+
+    def warm_up(self) -> None:
+        """Compile the ranking code before the first request."""
+        self.rerank(RerankQuery(candidates=[{"id": "a", "score": 0.0}]))
+
+    def rerank(self, query: RerankQuery) -> list[Entry]:
+        candidates, tones = query.candidates, self.tones
+        if not candidates:
+            return []
+        ids = list(map(itemgetter("id"), candidates))
+        if len(set(ids)) < len(ids):
+            ((repeated, _),) = Counter(ids).most_common(1)
+            raise InputError(f"the id {repeated!r} appears twice; candidates need distinct ids")
+        labels = [candidate.get("skin_tone") for candidate in candidates]
+        group_of = {label: tones.group_of(label) for label in set(labels)}
+        groups = np.fromiter(map(group_of.get, labels), np.int8)
+        scores = np.fromiter(map(itemgetter("score"), candidates), np.float64)
+        k, diversity, content = (
+            self.defaults[name] if (value := getattr(query, name)) is None else value
+            for name in ("k", "diversity", "content_diversity")
+        )
+        # Sorted first, as rescaling can round distinct scores to one utility.
+        order = np.argsort(-scores, kind="stable")
+        vectors = _vectors(candidates, needed=content > 0)
+        pool = Pool(
+            utility=on_unit_scale(scores[order]),
+            groups=groups[order],
+            above_floor=np.ones(len(ids), np.bool_),
+            vectors=vectors[order] if len(vectors) else vectors,
+        )
+        picks = self.diversifier.select(pool, k, float(diversity), float(content) if len(vectors) else 0.0)
+        return [
+            {
+                "id": ids[at],
+                "score": candidates[at]["score"],
+                "skin_tone": tones.name_of(group_of[labels[at]]),
+            }
+            for at in order[picks].tolist()
+        ]
 
 
 def _vectors(candidates: list[Candidate], needed: bool) -> np.typing.NDArray[np.float32]:

@@ -17,3 +17,7 @@ class NotNumeric(InputError):
 
 class Unavailable(OSError):
     """A store or a shard cannot do the job now; trying again later may work."""
+
+
+class Overloaded(Unavailable):
+    """A request would wait for longer than `max_wait_ms`."""

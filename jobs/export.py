@@ -56,10 +56,18 @@ _engines: dict[str, Engine] = {}  # in a worker process, the one that it opened
 _left_open = ExitStack()
 
 
-def export(data: Path, settings: Settings, out: Path, options: Options, spreadsheet_safe: bool) -> Exported:
+def export(
+    data: Path,
+    settings: Settings,
+    out: Path,
+    options: Options,
+    spreadsheet_safe: bool,
+    max_processes: int | None = None,
+) -> Exported:
+    """By default, a large catalog gets a process for each core."""
     with opened(data, settings) as (engine, _), ExitStack() as stack:
         job, size = _Job(data, settings, engine.catalog.name, options, time.time()), engine.catalog.size
-        processes = min(os.process_cpu_count() or 1, size // LISTS_PER_PROCESS)
+        processes = min(max_processes or os.process_cpu_count() or 1, size // LISTS_PER_PROCESS)
         parts: Iterator[_Lists]
         if processes > 1:
             pool = ProcessPoolExecutor(processes, multiprocessing.get_context("spawn"), use_one_thread)

@@ -7,15 +7,15 @@ from fastapi.responses import JSONResponse
 from fastapi.security import HTTPBearer
 
 from evenrank.service import dashboard
-from evenrank.service.http import feedback, items, lists, operations, simulation
+from evenrank.service.http import feedback, items, lists, no_catalog, operations, simulation
 from evenrank.service.http.errors import ERRORS, EXPECTED, answer_to
 from evenrank.service.http.gate import Gate
-from evenrank.service.http.worker import Worker
+from evenrank.service.http.worker import RerankWorker, Worker
 
-ROUTERS = (lists.router, items.router, feedback.router, operations.router)
+ROUTERS = (lists.router, lists.rerank_router, items.router, feedback.router, operations.router)
 
 
-def create_app(worker: Worker) -> Gate:
+def create_app(worker: Worker | RerankWorker) -> Gate:
     api = FastAPI(
         title="evenrank",
         summary="Related items that cover every skin tone and spread exposure.",
@@ -28,10 +28,16 @@ def create_app(worker: Worker) -> Gate:
         redoc_url=None,
     )
     api.state.worker = worker
-    routers = (*ROUTERS, *dashboard.ROUTERS, *([simulation.router] if worker.simulation else []))
+    if isinstance(worker, Worker):
+        routers = [*ROUTERS, *dashboard.ROUTERS, *([simulation.router] if worker.simulation else [])]
+    else:
+        routers = [lists.rerank_router, no_catalog.router]
     for router in routers:
         api.include_router(router)
-    dashboard.mount(api)
+    if isinstance(worker, Worker):
+        dashboard.mount(api)
+    else:
+        api.add_exception_handler(404, no_catalog.not_found)
     for kind in EXPECTED:
         api.add_exception_handler(kind, _error_response)
     return Gate(api, routers, worker)

@@ -16,8 +16,8 @@ from pathlib import Path
 import uvicorn
 from uvicorn.config import STARTUP_FAILURE
 
-from evenrank.catalog.data_folder import DataFolder
-from evenrank.engine.load_engine import opened, use_one_thread
+from evenrank.engine.load_engine import marked_in_use, opened, use_one_thread
+from evenrank.engine.rerank import Reranker
 from evenrank.engine.settings import Settings
 from evenrank.errors import InputError
 from evenrank.logs import get_logger
@@ -28,7 +28,7 @@ from evenrank.service.http.memory import share_one_heap
 from evenrank.service.http.protocol import LimitedProtocol
 from evenrank.service.http.shared_rows import SharedRows
 from evenrank.service.http.supervisor import Supervisor
-from evenrank.service.http.worker import Worker
+from evenrank.service.http.worker import RerankWorker, Worker
 from evenrank.service.logs import log_as_json
 
 DRAIN_SECONDS = 20
@@ -40,7 +40,7 @@ RESERVED_FILES = 256  # for the store, snapshots and connections that are being 
 
 @dataclass
 class _AppFactory:
-    data: Path
+    served: Path | Reranker
     settings: Settings
     metric_rows: SharedRows
     simulation: bool
@@ -52,7 +52,7 @@ class _AppFactory:
         share_one_heap()
         parent = multiprocessing.parent_process()
         try:
-            worker = Worker(self.data, self.settings, self.metric_rows, self.simulation)
+            worker = self._new_worker()
             app = create_app(worker)
         except Exception as error:  # any other exit would have the supervisor start it again, for ever
             if parent is None:
@@ -61,12 +61,19 @@ class _AppFactory:
             sys.exit(STARTUP_FAILURE)
         LimitedProtocol.listener, LimitedProtocol.max_connections = self.listener, _connection_limit()
         # Several workers that keep up accept one at a time, which spreads the connections among them.
-        LimitedProtocol.should_accept_more = lambda: self.settings.workers == 1 or worker.lists.behind
+        LimitedProtocol.should_accept_more = lambda: (
+            self.settings.workers == 1 or (isinstance(worker, Worker) and worker.lists.behind)
+        )
         if parent:
             threading.Thread(target=_stop_after, args=(parent,), daemon=True).start()
         sys.setswitchinterval(0.001)  # store threads get the interpreter lock back sooner from a busy loop
         gc.freeze()  # a full collection would otherwise walk all the libraries' objects, with requests waiting
         return app
+
+    def _new_worker(self) -> Worker | RerankWorker:
+        if isinstance(self.served, Reranker):
+            return RerankWorker(self.served, self.settings, self.metric_rows)
+        return Worker(self.served.absolute(), self.settings, self.metric_rows, self.simulation)
 
 
 def _connection_limit() -> int:
@@ -88,19 +95,20 @@ def _stop_after(parent: multiprocessing.process.BaseProcess) -> None:
     os.kill(os.getpid(), signal.SIGTERM)
 
 
-def serve(data: Path, settings: Settings, announce: Callable[[str], None], simulation: bool = False) -> None:
-    """Runs until SIGTERM or Ctrl-C, then drains. `announce` gets the address once it is bound."""
+def serve(
+    served: Path | Reranker, settings: Settings, announce: Callable[[str], None], simulation: bool = False
+) -> None:
+    """Serves a data folder, or only a reranker, until SIGTERM or Ctrl-C. `announce` gets the bound address."""
     require_keys_off_loopback(settings)
     log_as_json()
-    writable = settings.retrieval == "faiss" and os.access(data, os.W_OK)
-    held = DataFolder(data).in_use() if writable else nullcontext()
+    held = marked_in_use(served, settings) if isinstance(served, Path) else nullcontext()
     with held, _bind(settings) as listener, closing(SharedRows.create()) as metric_rows:
-        factory = _AppFactory(data.absolute(), settings, metric_rows, simulation, listener)
+        factory = _AppFactory(served, settings, metric_rows, simulation, listener)
         app: Gate | _AppFactory = factory
         if settings.workers == 1:
             app = factory()
-        else:
-            with opened(data, settings):  # a mistake gets one message, not one from each worker
+        elif isinstance(served, Path):
+            with opened(served, settings):  # a mistake gets one message, not one from each worker
                 pass
         config = uvicorn.Config(
             app, factory=app is factory, workers=settings.workers, loop="uvloop", http=LimitedProtocol,

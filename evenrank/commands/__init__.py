@@ -1,1 +1,1 @@
-"""One module for each family of commands. They import heavy libraries only when they run."""
+"""One module for each family of commands. Their heavy imports are lazy, which keeps `--help` quick."""

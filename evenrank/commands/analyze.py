@@ -1,9 +1,13 @@
 """`evenrank analyze`."""
 
+import json
 from pathlib import Path
 from typing import Annotated
 
 import typer
+
+import evenrank
+from evenrank.options import AsJson
 
 app = typer.Typer()
 
@@ -31,20 +35,19 @@ def analyze(
         bool,
         typer.Option("--simulated", help="Mark the report as simulated, though the log has no such mark."),
     ] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Analyse an experiment from its impression log, and write a report."""
-    from evenrank.experiments import analysis
-
-    report = analysis.analyze(
+    report = evenrank.analyze(
         log,
         out,
-        users,
-        control,
-        weights=None if weights is None else analysis.parse_weights(weights),
+        users=users,
+        control=control,
+        weights=weights,
         simulated=simulated,
-        tones=None if tones is None else tones.split(","),
+        tones=tones,
         margin=margin,
         first_screen=first_screen,
     )
-    typer.echo("\n".join(report["verdict"]))
+    typer.echo(json.dumps(report, indent=2) if as_json else "\n".join(report["verdict"]))
     typer.echo(f"Wrote {out / 'report.html'} and {out / 'report.json'}", err=True)

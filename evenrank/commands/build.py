@@ -1,17 +1,18 @@
 """`build` and `rollback`."""
 
-import re
-from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 
+import evenrank
+from evenrank.errors import InputError
 from evenrank.options import Config, Data
-
-if TYPE_CHECKING:
-    from evenrank.catalog.reading import CatalogFile
-    from evenrank.jobs.reconcile import Built
+from evenrank.times import unix_time
+lazy from evenrank.engine.model_store import roll_back_model
+lazy from evenrank.engine.settings import load_settings
+lazy from evenrank.jobs.build import roll_back
+lazy from evenrank.storage.open_store import store_of
 
 app = typer.Typer()
 Partitions = Annotated[
@@ -20,17 +21,12 @@ Partitions = Annotated[
 ]
 
 
-def unix_time(text: str) -> float:
-    """From ISO 8601, in this machine's time zone unless it names one, or from seconds since 1970."""
+def _time(text: str) -> str:
     try:
-        return datetime.fromisoformat(text).timestamp()
-    except ValueError, OverflowError:
-        pass
-    if re.fullmatch(r"[0-9]{1,10}(\.[0-9]+)?", text):
-        return float(text)
-    raise typer.BadParameter(
-        f"{text!r} is no time; write it like 2027-01-04T02:00:00Z, or as seconds since 1970"
-    )
+        unix_time(text)
+    except InputError as error:
+        raise typer.BadParameter(str(error)) from None
+    return text
 
 
 @app.command()
@@ -49,9 +45,9 @@ def build(
     ] = None,
     skip_bad_rows: Annotated[bool, typer.Option("--skip-bad-rows", help="Skip and report bad rows.")] = False,
     as_of: Annotated[
-        float | None,
+        str | None,
         typer.Option(
-            parser=unix_time,
+            parser=_time,
             metavar="TIME",
             help="When the file was exported, such as 2027-01-04T02:00:00Z; by default, when it was last modified.",
         ),
@@ -70,45 +66,44 @@ def build(
     config: Config = None,
 ) -> None:
     """Read a catalog and publish it, whole or not at all."""
-    from evenrank.catalog.reading import CatalogFile, ReadOptions
-    from evenrank.engine.settings import load_settings
-    from evenrank.jobs import build as job
-
-    settings = load_settings(config)
-    source = CatalogFile(
+    built = evenrank.build(
         file,
-        ReadOptions(
-            id_column, embedding_column, tone_column, vectors, tone_scale, tone_groups, skip_bad_rows
-        ),
+        data,
+        id_column=id_column,
+        embedding_column=embedding_column,
+        tone_column=tone_column,
+        vectors=vectors,
+        tone_scale=tone_scale,
+        tone_groups=tone_groups,
+        skip_bad_rows=skip_bad_rows,
+        as_of=as_of,
+        force=force,
+        prefer_file=prefer_file,
+        partitions=partitions,
+        config=config,
     )
-    print(summary(source, job.build(source, data, settings, force, prefer_file, partitions, as_of)))
+    print(summary(built))
 
 
-def summary(source: CatalogFile, built: Built) -> str:
-    items, labelled = built.release.items, sum(built.group_counts[:-1])
-    chosen = ", ".join(f"{role} = {column or '(no column)'}" for role, column in source.columns.items())
+def summary(built: evenrank.BuildResult) -> str:
+    chosen = ", ".join(f"{role} = {column or '(no column)'}" for role, column in built.columns.items())
     lines = [
-        f"Published {items:,} items of {built.dimensions} dimensions as {built.release.snapshot}",
+        f"Published {built.items:,} items of {built.dimensions} dimensions as {built.snapshot}",
         f"Columns: {chosen}",
         f"Attributes: {', '.join(built.attributes) or 'none'}",
     ]
     if built.resumed:
         lines.append(f"Resumed an earlier build, which had loaded {built.resumed:,} items")
-    if labelled:
-        shares = (
-            f"{name} {count / labelled:.1%}"
-            for name, count in zip(source.tones.names, built.group_counts, strict=False)
-        )
+    if labelled := sum(built.tones.values()):
+        shares = (f"{name} {count / labelled:.1%}" for name, count in built.tones.items())
         lines.append(f"Tones of the {labelled:,} labelled items: {', '.join(shares)}")
     else:
         lines.append("No item has a skin tone, so there is nothing to diversify: lists follow utility")
-    lines += (f"Note: {note}" for note in source.notes)
-    if source.skipped:
-        lines += [
-            f"Skipped {source.skipped:,} bad rows:",
-            *(f"  {example}" for example in source.skipped_examples),
-        ]
-    lines += (f"Items that {phrase}: {count:,}" for phrase, count in built.live.items())
+    lines += (f"Note: {note}" for note in built.notes)
+    if built.skipped:
+        lines.append(f"Skipped {built.skipped:,} bad rows:")
+        lines += (f"  {example}" for example in built.skipped_examples)
+    lines += (f"Items that {phrase}: {count:,}" for phrase, count in built.live_changes.items())
     return "\n".join(lines)
 
 
@@ -117,14 +112,8 @@ def rollback(
     what: Annotated[Literal["catalog", "model"], typer.Argument()], data: Data, config: Config = None
 ) -> None:
     """Undo the last build or train. Live changes stay, and those that the build replaced come back."""
-    from evenrank.engine.model_store import roll_back_model
-    from evenrank.engine.settings import load_settings
-    from evenrank.storage.open_store import store_of
-
     settings = load_settings(config)
     if what == "catalog":
-        from evenrank.jobs.build import roll_back
-
         release = roll_back(data, settings)
         print(f"Published {release.snapshot} again, built from {release.items:,} items")
         return

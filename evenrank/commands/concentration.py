@@ -9,6 +9,10 @@ from typer import Option
 
 from evenrank.options import AsJson
 from evenrank.printing import table
+lazy from evenrank.experiments.concentration import comparison
+lazy from evenrank.experiments.concentration import urn as urn_model
+lazy from evenrank.experiments.concentration.figures import write_market, write_urn
+lazy from evenrank.experiments.concentration.market import Market
 
 app = typer.Typer()
 
@@ -38,15 +42,11 @@ def urn(
     as_json: AsJson = False,
 ) -> None:
     """Fleder and Hosanagar's two-urn model of how a recommender concentrates sales."""
-    from evenrank.experiments.concentration import urn as model
-
-    settings = model.Urn(p, r, s)
-    result = model.summarise(settings, purchases)
+    settings = urn_model.Urn(p, r, s)
+    result = urn_model.summarise(settings, purchases)
     if sweep or out:
-        result["sweep"] = model.sweep(settings)
+        result["sweep"] = urn_model.sweep(settings)
     if out:
-        from evenrank.experiments.concentration.figures import write_urn
-
         typer.echo(f"Wrote {', '.join(write_urn(out, settings, result, seed))} in {out}", err=True)
     typer.echo(json.dumps(result, allow_nan=False) if as_json else _describe_urn(result))
 
@@ -70,16 +70,11 @@ def market(
     as_json: AsJson = False,
 ) -> None:
     """Fleder and Hosanagar's simulated market, under each recommender."""
-    from evenrank.experiments.concentration import comparison
-    from evenrank.experiments.concentration.market import Market
-
     settings = Market(shoppers, products, periods, k, delta, neighbours, eta, loyalty, awareness, externality)
     result = comparison.compare(settings, runs, seed)
     if sensitivity or out:
         result["sensitivity"] = comparison.sensitivity(settings, runs, seed)
     if out:
-        from evenrank.experiments.concentration.figures import write_market
-
         typer.echo(f"Wrote {', '.join(write_market(out, settings, result, seed))} in {out}", err=True)
     typer.echo(json.dumps(result, allow_nan=False) if as_json else _describe_market(result))
 

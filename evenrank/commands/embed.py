@@ -6,6 +6,8 @@ from typing import Annotated
 
 import typer
 
+lazy from evenrank.catalog.embedding import EmbedOptions, embed_catalog
+
 app = typer.Typer()
 
 
@@ -26,8 +28,6 @@ def embed(
     device: Annotated[str | None, typer.Option(help="cpu, cuda or mps. By default a GPU, if any.")] = None,
 ) -> None:
     """Make a catalog from pictures or text. Run it again to resume after an interruption."""
-    from evenrank.catalog.embedding import EmbedOptions, embed_catalog
-
     options = EmbedOptions(image_column, tuple(text_column or ()), id_column, model, batch_size, device)
     report = embed_catalog(source, out, options)
     print(f"Wrote {report.items:,} items with {report.dimensions} dimensions to {out}")

@@ -5,8 +5,10 @@ from typing import Annotated, Any
 
 import typer
 
+import evenrank
 from evenrank.options import AsJson, Config, Data, ListLength, Seed
 from evenrank.printing import table
+lazy from evenrank.engine.load_engine import use_one_thread
 
 app = typer.Typer()
 
@@ -22,13 +24,8 @@ def evaluate(
     config: Config = None,
 ) -> None:
     """Measure diversity, relevance and concentration for each policy."""
-    from evenrank.engine.load_engine import opened, use_one_thread
-    from evenrank.engine.settings import load_settings
-    from evenrank.jobs import evaluate as job
-
     use_one_thread()
-    with opened(data, load_settings(config)) as (engine, _):
-        results = job.evaluate(engine, k, sample, seed, group_by)
+    results = evenrank.evaluate(data, k=k, sample=sample, seed=seed, group_by=group_by, config=config)
     print(json.dumps(results, indent=2) if as_json else _as_text(results))
 
 

@@ -1,15 +1,17 @@
 """`logs`, `train` and `experiment`."""
 
 import json
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
+import evenrank
 from evenrank.options import AsJson, Config, Data, Exact, TableFile
 from evenrank.printing import table
-
-if TYPE_CHECKING:
-    from evenrank.jobs.train import Training
+lazy from evenrank.engine.settings import load_settings
+lazy from evenrank.jobs.impressions import write_log
+lazy from evenrank.storage.journals import set_stopped
+lazy from evenrank.storage.open_store import store_of
 
 app = typer.Typer()
 
@@ -25,10 +27,6 @@ def logs(
     config: Config = None,
 ) -> None:
     """Write the impression log: one row for each item shown."""
-    from evenrank.engine.settings import load_settings
-    from evenrank.jobs.impressions import write_log
-    from evenrank.storage.open_store import store_of
-
     with store_of(data, load_settings(config)) as store:
         written = write_log(store, out, experiment, spreadsheet_safe=not exact)
     print(f"Wrote {written.rows:,} rows to {out}")
@@ -39,34 +37,30 @@ def logs(
 @app.command()
 def train(data: Data, as_json: AsJson = False, config: Config = None) -> None:
     """Fit the engagement models on the logged feedback, and publish them if they do better."""
-    from evenrank.engine.load_engine import opened
-    from evenrank.engine.settings import load_settings
-    from evenrank.jobs import train as job
-
-    with opened(data, load_settings(config)) as (engine, store):
-        result = job.train(engine, store)
-    published = result.model.name if result.model else None
-    print(json.dumps(vars(result) | {"model": published}, indent=2) if as_json else _as_text(result))
+    result = evenrank.train(data, config=config)
+    print(json.dumps(result, indent=2) if as_json else _as_text(result))
 
 
-def _as_text(result: Training) -> str:
-    held_out = f", of which the latest {result.held_out_lists:,} were held out" if result.actions else ""
-    parts = [f"{result.lists:,} lists{held_out}"]
-    for action, found in result.actions.items():
+def _as_text(result: dict[str, Any]) -> str:
+    held_out = (
+        f", of which the latest {result['held_out_lists']:,} were held out" if result["actions"] else ""
+    )
+    parts = [f"{result['lists']:,} lists{held_out}"]
+    for action, found in result["actions"].items():
         effects = ", ".join(f"{name} {value:+.2f}" for name, value in found["coefficients"].items())
         odds = ", ".join(
-            f"{found['position_odds'][position]:.2f} at {position}" for position in (2, 5, 10, 20)
+            f"{found['position_odds'][str(position)]:.2f} at {position}" for position in (2, 5, 10, 20)
         )
         rows = (
             [tone, f"{part['rows']:,}", f"{part['predicted']:.3%}", f"{part['observed']:.3%}"]
             for tone, part in found["calibration"].items()
         )
         parts.append(
-            f"{action}: log loss {found['log_loss']:.5f}, against {found['rival_log_loss']:.5f} for {result.rival}\n"
+            f"{action}: log loss {found['log_loss']:.5f}, against {found['rival_log_loss']:.5f} for {result['rival']}\n"
             f"log odds: {effects}\nodds against position 1: {odds}\n"
             + table(["calibration", "rows", "predicted", "observed"], rows)
         )
-    return "\n\n".join([*parts, result.verdict])
+    return "\n\n".join([*parts, result["verdict"]])
 
 
 @app.command()
@@ -77,10 +71,6 @@ def experiment(
     config: Config = None,
 ) -> None:
     """Stop or resume an experiment on every replica, with no restart."""
-    from evenrank.engine.settings import load_settings
-    from evenrank.storage.journals import set_stopped
-    from evenrank.storage.open_store import store_of
-
     settings = load_settings(config)
     settings.require_experiment(name)
     with store_of(data, settings) as store:

@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+lazy from evenrank.loadtest.catalog import write_catalog
+
 app = typer.Typer()
 
 
@@ -16,7 +18,5 @@ def generate(
     seed: Annotated[int, typer.Option(help="The same seed gives the same catalog.")] = 0,
 ) -> None:
     """Write a synthetic fashion catalog."""
-    from evenrank.loadtest.catalog import write_catalog
-
     write_catalog(out, items, dim, seed)
     print(f"Wrote {items:,} synthetic items with {dim} dimensions to {out}")

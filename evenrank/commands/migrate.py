@@ -6,6 +6,9 @@ import typer
 
 from evenrank.commands.build import Partitions
 from evenrank.options import Config, Data
+lazy from evenrank.engine.settings import load_settings
+lazy from evenrank.jobs import adopt
+lazy from evenrank.jobs import migrate as migrate_job
 
 app = typer.Typer()
 FromRedis = Annotated[
@@ -22,10 +25,7 @@ def migrate(
     config: Config = None,
 ) -> None:
     """Move a data folder's store to the Redis in the settings, and delete the old one. Stop its service first."""
-    from evenrank.engine.settings import load_settings
-    from evenrank.jobs import migrate as job
-
-    moved = job.migrate(data, load_settings(config), from_redis, partitions)
+    moved = migrate_job.migrate(data, load_settings(config), from_redis, partitions)
     counts = ", ".join(f"{count:,} {name}" for name, count in moved.records.items())
     print(
         f"Moved {counts}, and deleted the old store"
@@ -42,11 +42,8 @@ def adopt_store(data: Data, config: Config = None) -> None:
 
     Items that were deleted or hidden only in the old store come back.
     """
-    from evenrank.engine.settings import load_settings
-    from evenrank.jobs import adopt as job
-
     settings = load_settings(config)
-    empty = job.adopt_store(data, settings)
+    empty = adopt.adopt_store(data, settings)
     store = "the store in this Redis" if settings.redis_url else "its SQLite store"
     print(f"{data} now belongs to {store}{', which is empty' if empty else ''}")
     print("Restart its service, and send again the deletions, hides and erasures that this store lacks")

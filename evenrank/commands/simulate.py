@@ -7,6 +7,9 @@ import typer
 
 from evenrank.loadtest.shoppers import DEFAULT_DAYS, DEFAULT_USERS, TONE_MATTERS_HELP, parse_tone_matters
 from evenrank.options import Config, Data
+lazy from evenrank.engine.settings import load_settings
+lazy from evenrank.loadtest.shoppers import simulation
+lazy from evenrank.loadtest.shoppers.trial import THREE_ARMS, Plan
 
 app = typer.Typer()
 
@@ -34,10 +37,6 @@ def simulate(
     config: Config = None,
 ) -> None:
     """Run simulated shoppers through an experiment, on a private copy, and analyse it."""
-    from evenrank.engine.settings import load_settings
-    from evenrank.loadtest.shoppers import simulation
-    from evenrank.loadtest.shoppers.trial import THREE_ARMS, Plan
-
     settings = load_settings(config)
     if experiment is not None:
         settings.require_experiment(experiment)

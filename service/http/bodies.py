@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
-from evenrank.service.http.errors import InvalidBody, Problem, Refusal, problems_of
+from evenrank.engine.problems import Problem, problems_of
+from evenrank.service.http.errors import InvalidBody, Refusal
 from evenrank.service.http.json_sizes import BYTES, END, MEMBERS, NUMBERS, TEXT, VALUES, WIDE_TEXT, measure
 
 PART_BYTES = 64 * 1024

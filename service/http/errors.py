@@ -1,26 +1,15 @@
 """The status and the body that each error is answered with."""
 
-from typing import Any, NotRequired, TypedDict
+from typing import Any, TypedDict
 
 from pydantic import ValidationError
-from pydantic_core import ErrorDetails
 
-from evenrank.engine.queries import Operators
-from evenrank.errors import InputError, Unavailable, UnknownItem
-
-
-class Problem(TypedDict):
-    loc: list[str | int]
-    msg: str
-    type: NotRequired[str]
+from evenrank.engine.problems import Problem, problems_of
+from evenrank.errors import InputError, Overloaded, Unavailable, UnknownItem
 
 
 class Error(TypedDict):
     detail: str | list[Problem]
-
-
-class Overloaded(Unavailable):
-    """A request would stand in line for longer than `max_wait_ms`."""
 
 
 class Refusal(Exception):
@@ -33,8 +22,7 @@ class InvalidBody(Exception):
         self.problems = problems
 
 
-MAX_ECHOED = 256  # characters of a field's name
-EXPECTED = (Refusal, InvalidBody, InputError, Unavailable, ValidationError)
+EXPECTED = (Refusal, InvalidBody, InputError, Overloaded, Unavailable, ValidationError)
 _AS_JSON = {"application/json": {"schema": {"$ref": "#/components/schemas/Error"}}}  # on HTML routes too
 ERRORS: dict[int | str, dict[str, Any]] = {
     status: {"model": Error, "description": meaning, "content": _AS_JSON}
@@ -67,16 +55,3 @@ def answer_to(error: Exception) -> tuple[int, Error]:
     if isinstance(error, InputError):
         return 422, {"detail": [{"loc": ["body"], "msg": str(error), "type": "value_error"}]}
     return 500, {"detail": "the service failed; its log has the cause"}
-
-
-def problems_of(error: ValidationError) -> list[Problem]:
-    found = error.errors(include_url=False, include_context=False, include_input=False)
-    return list(map(_problem, found[:20]))
-
-
-def _problem(found: ErrorDetails) -> Problem:
-    message = found["msg"]
-    if found["type"] == "extra_forbidden" and found["loc"][-2:-1] == ("operators",):
-        message = f"No such operator; use {', '.join(Operators.__annotations__)}"
-    place = [step[:MAX_ECHOED] if isinstance(step, str) else step for step in found["loc"]]
-    return {"loc": ["body", *place], "msg": message, "type": found["type"]}

@@ -16,13 +16,14 @@ from pydantic import BaseModel
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from evenrank.errors import Overloaded
 from evenrank.logs import get_logger
 from evenrank.service.http.access import PROBES, Access
 from evenrank.service.http.bodies import BodyParser
-from evenrank.service.http.errors import EXPECTED, Overloaded, Refusal, answer_to
+from evenrank.service.http.errors import EXPECTED, Refusal, answer_to
 from evenrank.service.http.metrics import ROUTES, route_of
-from evenrank.service.http.simulation import SIMULATED_TIME, admit_simulated
-from evenrank.service.http.worker import Worker
+from evenrank.service.http.simulation import SIMULATED_TIME, set_simulated_time
+from evenrank.service.http.worker import RerankWorker, Worker
 
 LISTS = "/related-items"
 MAX_QUERY_BYTES = 1 << 20
@@ -34,12 +35,12 @@ log = get_logger(__name__)
 
 class _Handler(NamedTuple):
     parser: BodyParser
-    endpoint: Callable[[Any, Worker], Awaitable[Any]]
+    endpoint: Callable[[Any, Worker | RerankWorker], Awaitable[Any]]
     limit: int  # on the body, in bytes
 
 
 class Gate:
-    def __init__(self, app: ASGIApp, routers: Iterable[APIRouter], worker: Worker) -> None:
+    def __init__(self, app: ASGIApp, routers: Iterable[APIRouter], worker: Worker | RerankWorker) -> None:
         self._app, self.worker, self._access = app, worker, Access(worker.settings)
         self._max_wait = worker.settings.max_wait_ms / 1000
         self._turn_started = 0.0
@@ -62,7 +63,7 @@ class Gate:
                 raise Overloaded
             self._access.check(method, path, headers := dict(scope["headers"]))
             if SIMULATED_TIME in headers:
-                admit_simulated(self.worker, headers[SIMULATED_TIME])
+                set_simulated_time(self.worker, headers[SIMULATED_TIME])
             if handler := self._handlers.get((method, path)):
                 _require_body(headers, handler.limit)
                 body = await handler.parser.parse(await _read_body(receive, handler.limit))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from itertools import islice
 
-from evenrank.service.http.store_access import StoreAccess
+from evenrank.engine.store_access import StoreAccess
 from evenrank.storage.records import Event
 
 EVENTS_PER_COMMIT = 2_000

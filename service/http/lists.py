@@ -4,12 +4,12 @@ from typing import TypedDict
 
 from fastapi import APIRouter
 
+from evenrank.engine.list_answer import RelatedItems
 from evenrank.engine.queries import Query
-from evenrank.engine.rerank import Entry, RerankQuery, rerank
-from evenrank.service.http.list_answer import RelatedItems
+from evenrank.engine.rerank import Entry, RerankQuery
 from evenrank.service.http.routing import CurrentWorker
 
-router = APIRouter(tags=["Lists"])
+router, rerank_router = APIRouter(tags=["Lists"]), APIRouter(tags=["Lists"])
 
 
 class Reranked(TypedDict):
@@ -22,7 +22,7 @@ async def related_items(query: Query, worker: CurrentWorker) -> RelatedItems:
     return await worker.lists.answer(query)
 
 
-@router.post("/rerank")
+@rerank_router.post("/rerank")
 async def rerank_candidates(query: RerankQuery, worker: CurrentWorker) -> Reranked:
     """Diversify candidates from your own retrieval. Scores may have any scale and sign."""
-    return {"items": rerank(worker.engine, query)}
+    return {"items": worker.reranker.rerank(query)}

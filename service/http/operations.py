@@ -1,5 +1,6 @@
 """Health, readiness, metrics, and the switch for an experiment."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TypedDict
 
@@ -35,11 +36,15 @@ class Switch(BaseModel):
 
 
 @dataclass
-class _Scrape:
+class _Collector:
     families: list[Metric]
 
     def collect(self) -> list[Metric]:
         return self.families
+
+
+def metrics_response(families: Iterable[Metric]) -> Response:
+    return Response(generate_latest(_Collector(list(families))), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
 @router.get("/healthz")
@@ -65,8 +70,7 @@ async def readiness(worker: CurrentWorker) -> Readiness:
 @router.get("/metrics", response_class=PlainTextResponse)
 def metrics(worker: CurrentWorker) -> Response:  # not async, so that the Gini is worked out in a thread
     """Prometheus metrics, summed over this replica's workers."""
-    scrape = _Scrape(list(worker.metrics.families(worker.engine, not worker.degraded)))
-    return Response(generate_latest(scrape), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+    return metrics_response(worker.metrics.families(worker.engine, not worker.degraded))
 
 
 @router.patch("/experiments")

@@ -11,7 +11,7 @@ from evenrank.engine.queries import STRICT
 from evenrank.jobs.simulation_hooks import CatalogPart, Stage, retrain
 from evenrank.service.http.errors import Refusal
 from evenrank.service.http.routing import CurrentWorker
-from evenrank.service.http.worker import Worker
+from evenrank.service.http.worker import RerankWorker, Worker
 
 SIMULATED_TIME = b"x-evenrank-simulated-time"
 LAST_SECOND = 253_402_300_799  # of the year 9999
@@ -19,14 +19,14 @@ NUMBERS_AT_ONCE = 2_000_000
 router = APIRouter(tags=["Simulation"])
 
 
-class Lesson(BaseModel):
+class TrainingWindow(BaseModel):
     model_config = STRICT
 
     since: float
 
 
-def admit_simulated(worker: Worker, header: bytes) -> None:
-    if not worker.simulation:
+def set_simulated_time(worker: Worker | RerankWorker, header: bytes) -> None:
+    if not (isinstance(worker, Worker) and worker.simulation):
         raise Refusal(409, "this service holds real data; start one with `evenrank serve --simulation`")
     try:
         now = float(header)
@@ -63,9 +63,9 @@ async def set_stage(stage: Stage, worker: CurrentWorker) -> dict[str, list[str]]
 
 
 @router.put("/simulation/model")
-async def train_model(lesson: Lesson, worker: CurrentWorker) -> dict[str, bool]:
+async def train_model(window: TrainingWindow, worker: CurrentWorker) -> dict[str, bool]:
     """Train on the simulated feedback, and serve the model at once if it does better."""
     await worker.flush()
-    published = await asyncio.to_thread(retrain, worker.engine, worker.store, lesson.since)
+    published = await asyncio.to_thread(retrain, worker.engine, worker.store, window.since)
     await worker.follow_control()
     return {"published": published}

@@ -1,5 +1,7 @@
-"""Installed outside the checkout, evenrank builds and serves."""
+"""Installed outside the checkout, evenrank builds and serves, from Python and from the command line."""
 
+import json
+import os
 import shutil
 import sys
 import sysconfig
@@ -10,6 +12,24 @@ import pytest
 
 from tests.deploy.rehearsal import ROOT, Container
 from tests.running import call, eventually, free_port, program
+
+EXAMPLE = """
+import json
+
+import evenrank
+
+evenrank.build("catalog.parquet", data="data")
+with evenrank.open("data") as shop:
+    answer = shop.related(item_id="00042", k=10)
+    answers = shop.related_many([{"item_id": "00042"}, {"item_id": "00043", "k": 5}])
+
+assert evenrank.rerank([12.5, 12.4, 11.8], ["lightest", "lightest", "darkest"], k=2) == [0, 2]
+print(json.dumps([
+    [{"id": item.id, "score": item.score, "skin_tone": item.skin_tone} for item in one.items]
+    for one in [answer, *answers]
+]))
+"""
+QUERIES = [{"item_id": "00042", "k": 10}, {"item_id": "00042"}, {"item_id": "00043", "k": 5}]
 
 
 def from_wheel(folder):
@@ -51,12 +71,16 @@ def test_it_builds_and_serves_from_a_folder_with_modules_of_the_same_names(sourc
     assert [path.name for path in installed.iterdir() if "." not in path.name] == ["evenrank"]
     assert str(ROOT) not in call(python, "-I", "-c", "import sys; print(*sys.path, sep='\\n')").splitlines()
 
+    assert (installed / "evenrank/py.typed").is_file()
+
+    environ = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     shop.mkdir()
     for module in ("service", "ranking"):
         (shop / f"{module}.py").write_text("open('imported', 'w'); raise SystemExit('the wrong module')")
-    assert "2,000 items" in call(
-        evenrank, "build", built_synthetic / "catalog.parquet", "--data", "data", cwd=shop
-    )
+    shutil.copy(built_synthetic / "catalog.parquet", shop)
+    (shop / "example.py").write_text(EXAMPLE)
+    lists = json.loads(call(python, "example.py", env=environ, cwd=shop))
+    assert list(map(len, lists)) == [10, 20, 5]
     port = free_port()
     command = [evenrank, "serve", "--data", "data", "--workers", 2, "--port", port]
     with (
@@ -64,6 +88,6 @@ def test_it_builds_and_serves_from_a_folder_with_modules_of_the_same_names(sourc
         Container(command, {}, shop, lambda: http.get("/readyz").is_success) as service,
     ):
         eventually(lambda: service.output().count('"ready"') == 2, 120)
-        assert len(http.post("/related-items", json={"item_id": "00042"}).json()["items"]) == 20
+        assert [http.post("/related-items", json=query).json()["items"] for query in QUERIES] == lists
     assert service.process.returncode == 0, service.output()
     assert not (shop / "imported").exists()

@@ -14,11 +14,11 @@ import pytest
 
 from evenrank.catalog.keys import keys_of
 from evenrank.engine.exposure import Exposure
+from evenrank.engine.recorder import Recorder
 from evenrank.engine.settings import Settings
 from evenrank.engine.shared_counts import SharedCounts, squash_counts, stored_counts
+from evenrank.engine.store_access import StoreAccess
 from evenrank.errors import InputError, Unavailable
-from evenrank.service.http.recorder import Recorder
-from evenrank.service.http.store_access import StoreAccess
 from evenrank.storage.contract import COUNTS, read_all
 from evenrank.storage.open_store import open_store
 from evenrank.storage.redis import checks

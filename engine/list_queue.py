@@ -8,20 +8,20 @@ from contextlib import suppress
 from dataclasses import dataclass
 from time import perf_counter
 
+from evenrank.engine.list_answer import RelatedItems, described
 from evenrank.engine.pipeline import Engine
 from evenrank.engine.queries import Query
+from evenrank.engine.recorder import Recorder
 from evenrank.engine.slate import Slate
-from evenrank.service.http.errors import Overloaded
-from evenrank.service.http.list_answer import RelatedItems, described
-from evenrank.service.http.recorder import Recorder
-from evenrank.service.http.store_access import StoreAccess
+from evenrank.engine.store_access import StoreAccess
+from evenrank.errors import Overloaded
 from evenrank.storage.records import NOBODY, UserState
 
 AT_ONCE = 64
-FEWEST_ADMITTED = 128
-LINE_SHARE = 4  # times as long as other work took
-LULL_SECONDS = 0.005
-SECONDS_AROUND_THE_ENGINE = 0.0002  # HTTP and logging, with room for the refusals made meanwhile
+FEWEST_ADMITTED = 128  # this many requests may always wait
+QUEUE_SHARE = 4  # the queue may run for this many times as long as other work took
+IDLE_WAIT_SECONDS = 0.005
+SECONDS_AROUND_THE_ENGINE = 0.0002  # for each list: HTTP, logging, and refusing other requests
 
 
 @dataclass(slots=True)
@@ -44,10 +44,10 @@ class ListQueue:
         self._current, self._access, self._recorder = current, access, recorder
         self._max_wait = max_wait_ms / 1000
         self._arrivals: list[_Request] = []
-        self._line: deque[_Request] = deque()  # their users are known
+        self._queue: deque[_Request] = deque()  # requests whose users have been read
         self._tasks: set[asyncio.Task[None]] = set()
         self._unanswered = 0
-        self._emptied, self._next_lull = asyncio.Event(), asyncio.Lock()
+        self._emptied, self._next_idle = asyncio.Event(), asyncio.Lock()
         self._seconds_each = 0.0001
 
     @property
@@ -71,12 +71,12 @@ class ListQueue:
         self._unanswered += 1
         return request.answer
 
-    async def lull(self) -> None:
-        """Waits briefly for the last answer in hand to go out. Work that starts then holds up the fewest."""
-        async with self._next_lull:
+    async def wait_for_idle(self) -> None:
+        """Waits briefly until no request is waiting, so that background work delays as few as possible."""
+        async with self._next_idle:
             self._emptied.clear()
             with suppress(TimeoutError):
-                async with asyncio.timeout(LULL_SECONDS):
+                async with asyncio.timeout(IDLE_WAIT_SECONDS):
                     await self._emptied.wait()
 
     def _take_arrivals(self) -> None:
@@ -85,33 +85,33 @@ class ListQueue:
         if self._access.store.remote and user_ids:
             self._start(self._await_users(requests, user_ids))
         else:
-            self._line_up(requests, self._access.local_users(user_ids) if user_ids else {})
+            self._enqueue(requests, self._access.local_users(user_ids) if user_ids else {})
 
     async def _await_users(self, requests: list[_Request], user_ids: list[str]) -> None:
-        self._line_up(requests, await self._access.remote_users(user_ids))
+        self._enqueue(requests, await self._access.remote_users(user_ids))
 
-    def _line_up(self, requests: list[_Request], users: dict[str, UserState]) -> None:
-        deadline, idle = perf_counter() + self._max_wait, not self._line
+    def _enqueue(self, requests: list[_Request], users: dict[str, UserState]) -> None:
+        deadline, idle = perf_counter() + self._max_wait, not self._queue
         for request in requests:
             request.deadline = deadline
             if request.query.user_id is not None:
                 request.user = users.get(request.query.user_id)
-        self._line += requests
+        self._queue += requests
         if idle:
-            self._serve_line()
+            self._serve_queue()
 
-    def _serve_line(self, paused_at: float = math.inf) -> None:
-        """Other work gets its turn in between. A long one, such as a flood to refuse, earns the line a longer one."""
+    def _serve_queue(self, paused_at: float = math.inf) -> None:
+        """Serves batches, then yields to the event loop. The longer other work took, the more batches it serves."""
         resumed = perf_counter()
-        until = resumed + LINE_SHARE * (resumed - paused_at)
+        until = resumed + QUEUE_SHARE * (resumed - paused_at)
         self._serve_batch()
-        while self._line and perf_counter() < until:
+        while self._queue and perf_counter() < until:
             self._serve_batch()
-        if self._line:
-            asyncio.get_running_loop().call_soon(self._serve_line, perf_counter())
+        if self._queue:
+            asyncio.get_running_loop().call_soon(self._serve_queue, perf_counter())
 
     def _serve_batch(self) -> None:
-        batch = [self._line.popleft() for _ in range(min(AT_ONCE, len(self._line)))]
+        batch = [self._queue.popleft() for _ in range(min(AT_ONCE, len(self._queue)))]
         engine, now = self._current()
         if engine.catalog.remote:
             for request in batch:

@@ -1,10 +1,10 @@
-"""A worker's way to its store: off the event loop, within a deadline, and knowing when it is down."""
+"""Calls the store from an event loop: in threads, within a deadline, and noting when it is down."""
 
 import asyncio
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 from evenrank.engine.settings import Settings
 from evenrank.errors import Unavailable
@@ -12,7 +12,6 @@ from evenrank.logs import get_logger
 from evenrank.storage.contract import Store
 from evenrank.storage.records import UserState
 
-Result = TypeVar("Result")
 MAX_WAITING_CALLS = 256
 log = get_logger(__name__)
 
@@ -20,7 +19,7 @@ log = get_logger(__name__)
 class StoreAccess:
     def __init__(self, store: Store, settings: Settings) -> None:
         self.store = store
-        self.down = False  # while true, requests do not wait on the store; the follower's next read clears it
+        self.down = False  # while true, requests do not wait on the store; the next background read clears it
         self.unreachable = False  # down, and not just late for a list: writes are refused at once
         self._read_timeout, self._timeout = settings.read_timeout_ms / 1000, settings.write_timeout_ms / 1000
         self._readers = ThreadPoolExecutor(4, "store-read")
@@ -32,13 +31,15 @@ class StoreAccess:
         if self.unreachable or waiting >= MAX_WAITING_CALLS:
             raise Unavailable("the store is not keeping up; try again shortly")
 
-    async def write(self, call: Callable[..., Result], *arguments: Any, patient: bool = False) -> Result:
-        """A patient write has no deadline but the store's own, so its caller always learns how it ended."""
-        if not patient:
+    async def write[Result](
+        self, call: Callable[..., Result], *arguments: Any, deadline: bool = True
+    ) -> Result:
+        """Without a `deadline`, only the store's own timeout applies, so the caller learns how the write ended."""
+        if deadline:
             self.require_room(self._calls)
         self._calls += 1
         try:
-            result = await _within(None if patient else self._timeout, self._writers, call, *arguments)
+            result = await _within(self._timeout if deadline else None, self._writers, call, *arguments)
         except Unavailable as error:
             if str(error) != self._failure:
                 log.error("write_failed", cause=str(error))
@@ -49,27 +50,27 @@ class StoreAccess:
         self._failure = ""
         return result
 
-    async def read(
+    async def read[Result](
         self, call: Callable[..., Result], *arguments: Any, timeout: float | None = None
     ) -> Result:
-        with self._watching(patiently=timeout is None):
+        with self._watching(no_deadline=timeout is None):
             return await _within(timeout, self._readers, call, *arguments)
 
-    async def glance(self, call: Callable[..., Result], *arguments: Any) -> Result:
+    async def quick_read[Result](self, call: Callable[..., Result], *arguments: Any) -> Result:
         """A short read. From a local store it takes less time than handing it to a thread would."""
         if self.store.remote or self.down:
             return await self.read(call, *arguments)
-        with self._watching(patiently=True):
+        with self._watching(no_deadline=True):
             return call(*arguments)
 
     @contextmanager
-    def _watching(self, patiently: bool) -> Iterator[None]:
+    def _watching(self, no_deadline: bool) -> Iterator[None]:
         try:
             yield
         except Unavailable as error:
             if not self.down:
                 log.error("store_down", cause=str(error))
-            self.down, self.unreachable = True, self.unreachable or patiently
+            self.down, self.unreachable = True, self.unreachable or no_deadline
             raise
         if self.down:
             log.info("store_back")
@@ -106,7 +107,12 @@ def _no_users(error: Exception) -> dict[str, UserState]:
 async def _within[Result](
     seconds: float | None, pool: ThreadPoolExecutor, call: Callable[..., Result], *arguments: Any
 ) -> Result:
-    running = pool.submit(call, *arguments)
+    try:
+        running = pool.submit(call, *arguments)
+    except (
+        RuntimeError
+    ):  # the interpreter is exiting and has stopped its pools, but the last lists must be written
+        return call(*arguments)
     try:
         async with asyncio.timeout(seconds):
             return await asyncio.wrap_future(running)

@@ -1,4 +1,4 @@
-"""Runs a worker's background jobs, each again and again."""
+"""Runs background jobs repeatedly."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -12,9 +12,9 @@ log = get_logger(__name__)
 
 
 @asynccontextmanager
-async def repeating(pauses: dict[Job, float], lull: Job) -> AsyncIterator[None]:
-    """After each run a job waits for its pause, in seconds, and then for a lull. On leaving, all are cancelled."""
-    tasks = [asyncio.create_task(_repeat(job, seconds, lull)) for job, seconds in pauses.items()]
+async def repeating(pauses: dict[Job, float], idle: Job) -> AsyncIterator[None]:
+    """After each run a job waits for its pause, in seconds, and then for `idle`. On leaving, all are cancelled."""
+    tasks = [asyncio.create_task(_repeat(job, seconds, idle)) for job, seconds in pauses.items()]
     try:
         yield
     finally:
@@ -23,7 +23,7 @@ async def repeating(pauses: dict[Job, float], lull: Job) -> AsyncIterator[None]:
         await asyncio.gather(*tasks, return_exceptions=True)
 
 
-async def _repeat(job: Job, seconds: float, lull: Job) -> None:
+async def _repeat(job: Job, seconds: float, idle: Job) -> None:
     last_failure = ""
     while True:
         try:
@@ -36,4 +36,4 @@ async def _repeat(job: Job, seconds: float, lull: Job) -> None:
                 log.exception("background_job_failed", job=job.__name__)
             last_failure = repr(error)
         await asyncio.sleep(seconds)
-        await lull()
+        await idle()
