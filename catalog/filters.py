@@ -76,12 +76,12 @@ def strike_out(condition: Condition, attribute: Attribute, rows: Rows, passing: 
 def _match(
     keys: Keys, spans: Rows, members: Keys, named: Keys, wanted: bool, rows: Rows, passing: NDArray[np.bool_]
 ) -> None:
-    named = key_set(named)
+    named_set = key_set(named)
     for at, row in enumerate(rows):
-        found = among(keys[np.uint64(row)], named)
+        found = among(keys[np.uint64(row)], named_set)
         if len(spans):
             for member in range(spans[row, 0], spans[row, 1]):
-                found |= among(members[member], named)
+                found |= among(members[member], named_set)
         passing[at] &= found == wanted
 
 

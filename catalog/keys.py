@@ -11,6 +11,7 @@ from evenrank.catalog.columns import Column
 
 Keys = NDArray[np.int64]
 Rows = NDArray[np.int64]
+Slots = NDArray[np.int32]  # a hash table with linear probing: each slot holds a row of the keys, or ABSENT
 ABSENT = -1
 NO_KEYS: Keys = np.empty(0, np.int64)
 
@@ -35,6 +36,10 @@ class KeyIndex:
         _insert(slots, self.keys.values, 0)
         self._slots = slots
 
+    @property
+    def count(self) -> int:
+        return self.keys.used
+
     def append(self, keys: Keys) -> None:
         start = self.keys.used
         self.keys.append(keys)
@@ -44,7 +49,7 @@ class KeyIndex:
             _insert(self._slots, self.keys.values, start)
 
     def place(self, keys: Keys) -> Rows:
-        """Their rows; a key that has none gets a new one."""
+        """The rows of these keys. New keys get the next rows, in the order in which they first appear."""
         self.keys.reserve(self.keys.used + len(keys))
         if self.keys.used + len(keys) > 0.6 * len(self._slots):
             self._rehash(len(keys))
@@ -58,24 +63,34 @@ class KeyIndex:
         return _find(self._slots, self.keys.array, keys)
 
 
-@njit(cache=True)
-def _slot(slots: NDArray[np.int32], keys: Keys, key: int) -> int:
-    slot = key & (len(slots) - 1)
-    while slots[slot] != ABSENT and keys[slots[slot]] != key:
-        slot = (slot + 1) & (len(slots) - 1)
+def first_appearances(rows: Rows, known: int) -> Rows:
+    """Where each new key first appears, given the result of `place` on an index that had `known` rows."""
+    highest_so_far = np.maximum.accumulate(rows)  # it rises at each new key
+    return np.searchsorted(highest_so_far, np.arange(known, rows.max(initial=-1) + 1))
+
+
+@njit(cache=True, inline="always")
+def _slot(slots: Slots, keys: Keys, key: int) -> np.uint64:
+    """The slot that points to the key, or else the free slot where it belongs."""
+    last = np.uint64(len(slots) - 1)
+    slot = np.uint64(key) & last
+    # Go on while the slot is neither free nor this key's. As one comparison, that is a branch that the
+    # processor predicts whether or not the key is present, which makes filters much quicker.
+    while len(keys) and min(np.uint64(slots[slot] - ABSENT), np.uint64(keys[slots[slot]] ^ key)):
+        slot = (slot + np.uint64(1)) & last
     return slot
 
 
 @njit(cache=True, nogil=True)
-def _insert(slots: NDArray[np.int32], keys: Keys, start: int) -> None:
+def _insert(slots: Slots, keys: Keys, start: int) -> None:
     for row in range(start, len(keys)):
         slots[_slot(slots, keys, keys[row])] = row
 
 
 @njit(cache=True)
-def _find(slots: NDArray[np.int32], keys: Keys, wanted: Keys) -> Rows:
+def _find(slots: Slots, keys: Keys, wanted: Keys) -> Rows:
     rows = np.empty(len(wanted), np.int64)
-    for at in range(len(wanted)):  # a loop of its own, so that its cache misses overlap
+    for at in range(len(wanted)):  # a separate loop lets the processor wait for many cache misses at once
         rows[at] = slots[wanted[at] & (len(slots) - 1)]
     for at in range(len(wanted)):
         if rows[at] != ABSENT and keys[rows[at]] != wanted[at]:
@@ -83,8 +98,8 @@ def _find(slots: NDArray[np.int32], keys: Keys, wanted: Keys) -> Rows:
     return rows
 
 
-@njit(cache=True)
-def _place(slots: NDArray[np.int32], keys: Keys, used: int, wanted: Keys) -> tuple[Rows, int]:
+@njit(cache=True, nogil=True)
+def _place(slots: Slots, keys: Keys, used: int, wanted: Keys) -> tuple[Rows, int]:
     rows = _find(slots, keys, wanted)
     for at, key in enumerate(wanted):
         if rows[at] == ABSENT:
@@ -97,25 +112,17 @@ def _place(slots: NDArray[np.int32], keys: Keys, used: int, wanted: Keys) -> tup
 
 
 @njit(cache=True)
-def key_set(keys: Keys) -> Keys:
-    """For `among`. It is sparse, so that a lookup has no branch for the processor to guess wrong."""
+def key_set(keys: Keys) -> tuple[Slots, Keys]:
+    """The same hash table for compiled code, to use with `among`. It is sparse, so that keys seldom collide."""
     size = 256
     while size < 8 * len(keys):
         size *= 2
-    table = np.full(size, ABSENT)
-    for key in keys:
-        table[_place_in(table, key)] = key
-    return table
+    slots = np.full(size, ABSENT, np.int32)
+    _insert(slots, keys, 0)
+    return slots, keys
 
 
 @njit(cache=True, inline="always")
-def _place_in(table: Keys, key: int) -> np.uint64:
-    place = np.uint64(key & (len(table) - 1))
-    while min(table[place] ^ key, table[place] - ABSENT) > 0:  # it holds neither this key nor none
-        place = (place + np.uint64(1)) & np.uint64(len(table) - 1)
-    return place
-
-
-@njit(cache=True, inline="always")
-def among(key: int, table: Keys) -> bool:
-    return bool(table[_place_in(table, key)] == key)
+def among(key: int, members: tuple[Slots, Keys]) -> bool:
+    slots, keys = members
+    return bool(slots[_slot(slots, keys, key)] != ABSENT)

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
+from evenrank.catalog.reading.ids import fingerprints
 from evenrank.catalog.tones import FOUR_RANGES, plain_name
 from evenrank.errors import InputError
 from evenrank.experiments.outcomes import by_user
 from evenrank.experiments.reading.log import Log
-from evenrank.experiments.reading.numbering import fingerprints
 from evenrank.experiments.reading.summary import TOP
 from evenrank.experiments.study import Study
 from evenrank.experiments.traits import grouped
@@ -33,7 +33,7 @@ def prepare(
             "no row has a variant and lies in the experiment; export the log with --experiment NAME"
         )
     arms = _arms(sorted(set(pairs.filter(period != "after")["variant"])), control, weights)
-    arm_of_user, in_two_arms = _roster(lists, list(arms), len(log.user_keys))
+    arm_of_user, in_two_arms = _arms_of_users(lists, list(arms), len(log.user_keys))
     after = lists.filter(period == "after").drop("variant")
     in_an_arm = pl.col("variant").is_not_null()
     lists = lists.with_columns(variant=pl.when(in_an_arm).then(arm_of_user.gather(lists["user"])))
@@ -75,7 +75,7 @@ def _first_screen(given: int | None, tones: int) -> int:
     return given
 
 
-def _roster(lists: pl.DataFrame, arms: list[str], users: int) -> tuple[pl.Series, int]:
+def _arms_of_users(lists: pl.DataFrame, arms: list[str], users: int) -> tuple[pl.Series, int]:
     """Each user's arm during the experiment, null if none or several, and how many had several."""
     during = lists.select("user", "variant", "period").filter(pl.col("period") == "during")
     member = np.zeros((len(arms), users), bool)

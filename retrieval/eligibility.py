@@ -63,11 +63,11 @@ def _eligible(
     keys: Keys, groups: NDArray[np.int8], passing: Flags, excluded: Keys, wanted: Flags
 ) -> tuple[Rows, int]:
     """The positions of the eligible items, and how many items are of a wanted group."""
-    excluded = key_set(excluded)
+    excluded_set = key_set(excluded)
     eligible, count, wanted_count = np.empty(len(keys), np.int64), 0, 0
     for at, key in enumerate(keys):
         wanted_count += wanted[groups[at]]
-        if wanted[groups[at]] and not among(key, excluded) and (not len(passing) or passing[at]):
+        if wanted[groups[at]] and not among(key, excluded_set) and (not len(passing) or passing[at]):
             eligible[count] = at
             count += 1
     return eligible[:count], wanted_count

@@ -7,10 +7,11 @@ import numpy as np
 import polars as pl
 
 from evenrank.catalog.items import Attributes, ItemBatch
+from evenrank.catalog.keys import KeyIndex
 from evenrank.catalog.reading.attributes import attribute_rows
 from evenrank.catalog.reading.columns import ALWAYS_TEXT, KNOWN_HEADERS, choose_columns
 from evenrank.catalog.reading.formats import ROW
-from evenrank.catalog.reading.ids import SeenIds, as_text, id_problems
+from evenrank.catalog.reading.ids import as_text, id_problems, repeated
 from evenrank.catalog.reading.inference import Inference, infer_readings
 from evenrank.catalog.reading.labels import ToneReader
 from evenrank.catalog.reading.options import ReadOptions
@@ -39,20 +40,22 @@ class CatalogFile:
         self.rows = self._table.rows
 
     def batches(self) -> Iterator[ItemBatch]:
-        """Never an empty batch. `skipped`, `skipped_examples` and `notes` are complete once these run out."""
+        """No batch is empty. `skipped`, `skipped_examples` and `notes` are complete after the last batch."""
         self.skipped, self.skipped_examples = 0, []
         vector_reader = VectorReader(self._chosen.embedding, self._options.vectors, self._chosen.id)
         if self.rows is not None:
             vector_reader.check_count(self.rows)
         inference = self._infer_readings()
         self.notes = inference.notes
-        seen = SeenIds()
+        seen = KeyIndex()
         items = 0
         for frame in self._table.batches(lambda row, problem: self._reject(f"row {row}: {problem}")):
             ids = as_text(frame[self._chosen.id])
             vectors, vector_problems = vector_reader.read(frame)
             labels, groups, tone_problems = self._tone_reader.read(frame, self._chosen.tone)
-            keep = self._screen(frame[ROW], ids, tone_problems | vector_problems | id_problems(ids), seen)
+            keep = self._rows_to_keep(
+                frame[ROW], ids, tone_problems | vector_problems | id_problems(ids), seen
+            )
             if not keep.all():
                 frame, ids, labels = frame.filter(keep), ids.filter(keep), labels.filter(keep)
                 vectors, groups = vectors[keep.to_numpy()], groups[keep.to_numpy()]
@@ -89,11 +92,11 @@ class CatalogFile:
             columns.append(column.alias(name))
         return attribute_rows(columns, frame.height)
 
-    def _screen(self, rows: pl.Series, ids: pl.Series, problems: Problems, seen: SeenIds) -> pl.Series:
-        """Which rows to keep. An id counts as used only by a row that is otherwise good."""
+    def _rows_to_keep(self, rows: pl.Series, ids: pl.Series, problems: Problems, seen: KeyIndex) -> pl.Series:
+        """Reports the bad rows. An id counts as used only by a row that is otherwise good."""
         keep = np.ones(len(ids), bool)
         keep[list(problems)] = False
-        repeats = np.flatnonzero(keep)[seen.add(ids.filter(pl.Series(keep)))]
+        repeats = np.flatnonzero(keep)[repeated(ids.filter(pl.Series(keep)), seen)]
         keep[repeats] = False
         problems |= dict.fromkeys(repeats.tolist(), "the id repeats an earlier row's")
         for at in sorted(problems):

@@ -5,6 +5,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from evenrank.catalog.items import MAX_ID_LENGTH
+from evenrank.catalog.keys import KeyIndex, Keys, first_appearances
 from evenrank.errors import InputError
 
 
@@ -29,23 +30,17 @@ def id_problems(ids: pl.Series) -> dict[int, str]:
     return {at: problem for problem, found in faults.items() for at in found.arg_true()}
 
 
-class SeenIds:
-    """Remembers ids in 8 bytes each, as sorted runs of hashes that merge as they grow."""
+def fingerprints(ids: pl.Series) -> Keys:
+    """Keys to number ids by while a file is read. They are quicker than `keys_of`, but must not be stored.
 
-    def __init__(self) -> None:
-        self._runs: list[NDArray[np.uint64]] = []
+    Two of a million ids share one in fewer than one run in a million. Casting to a Polars Categorical would
+    number them too, but takes four times as long, and keeps the text of every id.
+    """
+    return np.asarray(ids.hash().to_numpy() >> 1).view(np.int64)
 
-    def add(self, ids: pl.Series) -> NDArray[np.bool_]:
-        """Which of these came before, here or in an earlier call."""
-        hashes, firsts = np.unique(ids.hash().to_numpy(), return_index=True)
-        new = np.ones(len(hashes), bool)
-        for run in self._runs:
-            new &= run.take(np.searchsorted(run, hashes), mode="clip") != hashes
-        run = hashes[new]
-        while self._runs and len(self._runs[-1]) <= len(run):
-            run = np.sort(np.concatenate([self._runs.pop(), run]), kind="stable")
-        if len(run):
-            self._runs.append(run)
-        repeated = np.ones(len(ids), bool)
-        repeated[firsts[new]] = False
-        return repeated
+
+def repeated(ids: pl.Series, seen: KeyIndex) -> NDArray[np.bool_]:
+    """Which of these ids came before, in this column or in `seen`. Adds them to `seen`."""
+    known, repeats = seen.count, np.ones(len(ids), bool)
+    repeats[first_appearances(seen.place(fingerprints(ids)), known)] = False
+    return repeats

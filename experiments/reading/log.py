@@ -1,8 +1,7 @@
 """One pass over an impression log, in any row order, into a row for each list and counts for each item."""
 
-from collections import deque
 from collections.abc import Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,15 +10,14 @@ import polars as pl
 from numba import njit
 from numpy.typing import NDArray
 
+from evenrank.catalog.keys import KeyIndex, Keys, Rows, first_appearances
 from evenrank.errors import InputError
-from evenrank.experiments.reading import values
-from evenrank.experiments.reading.numbering import Numbering
 from evenrank.experiments.reading.summary import MAX_TONES, UNLABELLED, Summary, summarise
 
 NEVER_SHOWN = -2
 MAX_ARMS = 50
 WORKERS = 2
-SHARED = ("user", "variant", "period", "focal")  # by all the rows of a list
+SHARED = ("user", "variant", "period", "focal")  # the same in all the rows of a list
 
 
 @dataclass(frozen=True)
@@ -28,9 +26,9 @@ class Log:
 
     lists: pl.DataFrame
     rows: int
-    simulated: bool  # whether any row is
+    simulated: bool  # whether any row is simulated
     tones: tuple[str, ...]  # in the order met
-    user_keys: NDArray[np.uint64]  # each user's fingerprint
+    user_keys: Keys  # each user's fingerprint
     example_user: str
     item_tones: NDArray[np.int8]  # an index into `tones`, UNLABELLED or NEVER_SHOWN
     item_counts: dict[str, NDArray[np.uint32]]  # for each arm during the experiment: impressions and saves
@@ -39,14 +37,9 @@ class Log:
 def reduce_log(batches: Iterable[pl.DataFrame]) -> Log:
     tally, example_user = _Tally(), ""
     with ThreadPoolExecutor(WORKERS) as pool:
-        pending: deque[Future[Summary]] = deque()
-        for batch in filter(len, batches):
-            example_user = example_user or values.text(batch["user_id"].head(1))[0]
-            pending.append(pool.submit(summarise, batch))
-            if len(pending) > WORKERS:
-                tally.add(pending.popleft().result())
-        for summary in pending:
-            tally.add(summary.result())
+        for summary in pool.map(summarise, filter(len, batches), buffersize=WORKERS):
+            example_user = example_user or summary.first_user
+            tally.add(summary)
     if not tally.rows:
         raise InputError("it has no rows; export the log again")
     lists = tally.lists.table()
@@ -56,7 +49,7 @@ def reduce_log(batches: Iterable[pl.DataFrame]) -> Log:
         rows=tally.rows,
         simulated=tally.simulated,
         tones=tuple(tally.tones),
-        user_keys=tally.users.keys(),
+        user_keys=tally.users.keys.values,
         example_user=example_user,
         item_tones=tally.item_tones,
         item_counts={arm: tally.item_counts[:, index].T for index, arm in enumerate(tally.arms)},
@@ -67,18 +60,16 @@ class _Lists:
     """Sums each list's runs as they come, so that memory follows the number of lists, not of rows."""
 
     def __init__(self) -> None:
-        self._numbering = Numbering()
-        self._heads: list[pl.DataFrame] = []
+        self._index = KeyIndex()
+        self._shared_columns: list[pl.DataFrame] = []
         self._sums: dict[str, NDArray[Any]] = {}
         self._times = np.empty(0, "datetime64[us]")
 
     def add(self, runs: pl.DataFrame) -> None:
-        known = self._numbering.count
-        number = self._numbering.number(runs["key"].to_numpy()).astype(np.intp)
-        count = self._numbering.count
-        # Numbers are given out in order, so the highest so far rises at each list's first run.
-        first = np.searchsorted(np.maximum.accumulate(number), np.arange(known, count))
-        self._heads.append(runs.select(SHARED)[first])
+        known = self._index.count
+        number = self._index.place(runs["key"].to_numpy(writable=True))
+        count, first = self._index.count, first_appearances(number, known)
+        self._shared_columns.append(runs.select(SHARED)[first])
         times = runs["ts"].to_numpy()
         self._times.resize(count, refcheck=False)
         self._times[known:] = times[first]
@@ -92,13 +83,13 @@ class _Lists:
 
     def table(self) -> pl.DataFrame:
         for sums in self._sums.values():  # the last batches may have lacked a tone or an action
-            sums.resize(self._numbering.count, refcheck=False)
-        return pl.concat(self._heads, rechunk=True).with_columns(ts=self._times, **self._sums)
+            sums.resize(self._index.count, refcheck=False)
+        return pl.concat(self._shared_columns, rechunk=True).with_columns(ts=self._times, **self._sums)
 
 
 class _Tally:
     def __init__(self) -> None:
-        self.users, self.items, self.lists = Numbering(), Numbering(), _Lists()
+        self.users, self.items, self.lists = KeyIndex(), KeyIndex(), _Lists()
         self.rows, self.simulated = 0, False
         self.tones: list[str] = []
         self.arms: list[str] = []
@@ -116,14 +107,14 @@ class _Tally:
             raise InputError(f"skin_tone has over {MAX_TONES} values; merge them into fewer groups")
         runs = batch.runs.with_columns(
             variant=pl.col("variant").cast(pl.Enum(self.arms)).to_physical().cast(pl.UInt8),
-            user=self.users.number(batch.runs["user"].to_numpy()),
-            focal=self.items.number(batch.runs["focal"].to_numpy()),
+            user=self.users.place(batch.runs["user"].to_numpy(writable=True)).astype(np.uint32),
+            focal=self.items.place(batch.runs["focal"].to_numpy(writable=True)).astype(np.uint32),
         )
         self._count_items(batch, runs)
         self.lists.add(runs)
 
     def _count_items(self, batch: Summary, runs: pl.DataFrame) -> None:
-        item = self.items.number(batch.item)
+        item = self.items.place(batch.item)
         new_items = self.items.count - len(self.item_tones)
         new_arms = len(self.arms) - self.item_counts.shape[1]
         if new_items or new_arms:
@@ -139,7 +130,7 @@ class _Tally:
 def _count(
     counts: NDArray[np.uint32],
     item_tones: NDArray[np.int8],
-    item: NDArray[np.uint32],
+    item: Rows,
     arm: NDArray[np.int8],
     saved: NDArray[np.bool_],
     tone: NDArray[np.int8],

@@ -10,12 +10,12 @@ import polars as pl
 from numba import njit
 from numpy.typing import NDArray
 
+from evenrank.catalog.keys import Keys
 from evenrank.catalog.reading.cells import MISSING, without_missing
 from evenrank.catalog.reading.formats import ROW
-from evenrank.catalog.reading.ids import as_text
+from evenrank.catalog.reading.ids import as_text, fingerprints
 from evenrank.catalog.tones import NO_PERSON, plain_name
 from evenrank.experiments.reading import values
-from evenrank.experiments.reading.numbering import fingerprints
 from evenrank.ranking.metrics import position_weights
 
 REQUIRED = ("user_id", "variant", "request_id", "ts", "focal_id", "position", "item_id", "skin_tone", "save")
@@ -31,20 +31,24 @@ POSITION_WEIGHTS = position_weights(range(1, TOP + 1)).astype(np.float32)
 
 @dataclass(frozen=True)
 class Summary:
-    """`runs` has counts over the top positions: `shown`, the actions, `shown:TONE` and `saved:TONE`.
+    """A run is a stretch of consecutive rows of one list. `runs` has a row for each, over its TOP positions:
 
-    Its `at:` columns add up a bit for each of those positions, so a list that repeats a position has fewer bits
-    than rows. `weight:TONE` sums the weights of the positions that show the tone, and `height:TONE` is how high
-    its first one stands: TOP for position 1, and 0 for none. The arrays cover every row of the batch.
+    - `shown`, each action, `shown:TONE` and `saved:TONE` count rows;
+    - the `at:` columns add one bit for each position, so a list that repeats a position has fewer bits than rows;
+    - `weight:TONE` sums the weights of the positions that show the tone;
+    - `height:TONE` is how high the tone first appears: TOP for position 1, and 0 if it is absent.
+
+    `lengths` counts the rows of each run. `tone`, `item` and `saved` have a value for each row of the batch.
     """
 
     runs: pl.DataFrame
     lengths: NDArray[np.intp]
     tones: list[str]
     tone: NDArray[np.int8]
-    item: NDArray[np.uint64]
+    item: Keys
     saved: NDArray[np.bool_]
     simulated: bool
+    first_user: str  # an example for error messages
 
 
 def summarise(batch: pl.DataFrame) -> Summary:
@@ -53,7 +57,7 @@ def summarise(batch: pl.DataFrame) -> Summary:
     changed = reduce(or_, (column[1:].ne_missing(column[:-1]) for column in batch.select(key)))
     starts = np.append(0, changed.arg_true().to_numpy() + 1).astype(np.intp)
     lengths = np.diff(starts, append=len(batch))
-    heads = _heads(batch.select(ROW, *key, "ts", "focal_id")[starts])
+    shared = _shared_columns(batch.select(ROW, *key, "ts", "focal_id")[starts])
 
     tones, tone = _tones(batch)
     done = {
@@ -73,19 +77,28 @@ def summarise(batch: pl.DataFrame) -> Summary:
         counted = (position <= TOP) & done.get("purchases", True)
         sums["revenue"] = np.add.reduceat(amounts.to_numpy() * counted, starts)
     item = fingerprints(values.ids(batch, "item_id"))
-    runs = heads.hstack(pl.DataFrame(sums))
-    return Summary(runs, lengths, tones, tone, item, done["saves"], _is_simulated(batch))
+    runs = shared.hstack(pl.DataFrame(sums))
+    return Summary(
+        runs=runs,
+        lengths=lengths,
+        tones=tones,
+        tone=tone,
+        item=item,
+        saved=done["saves"],
+        simulated=_is_simulated(batch),
+        first_user=as_text(batch["user_id"].head(1)).item(),
+    )
 
 
 def _is_simulated(batch: pl.DataFrame) -> bool:
-    """By the log's own mark. Release 0.1.0 wrote none, so its simulator's logs are known by their ids."""
+    """The `simulated` column says so. Release 0.1.0 had no such column, so its ids are recognised instead."""
     if "simulated" in batch.columns and (marks := values.actions(batch, "simulated", False)) is not None:
         return bool(marks.any())
     user, request = (as_text(batch[name].head(1)).item() for name in ("user_id", "request_id"))
     return bool(re.fullmatch(r"shopper-\d+-\d{6}", user) and re.fullmatch(r"list-\d+", request))
 
 
-def _heads(batch: pl.DataFrame) -> pl.DataFrame:
+def _shared_columns(batch: pl.DataFrame) -> pl.DataFrame:
     user = values.ids(batch, "user_id")
     variant = values.relabelled(batch["variant"], without_missing)
     period = _periods(batch)

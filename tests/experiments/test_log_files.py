@@ -3,7 +3,6 @@
 import json
 import re
 
-import numpy as np
 import polars as pl
 import pytest
 from typer.testing import CliRunner
@@ -13,7 +12,6 @@ from evenrank.errors import InputError
 from evenrank.experiments.analysis import analyze, parse_weights
 from evenrank.experiments.reading.files import log_batches
 from evenrank.experiments.reading.log import reduce_log
-from evenrank.experiments.reading.numbering import Numbering
 from evenrank.experiments.reading.summary import OPTIONAL, REQUIRED
 from evenrank.experiments.reading.users import read_users
 
@@ -109,14 +107,6 @@ def test_weights():
     for text in ("control", "a=1,a=2", "a=x"):
         with pytest.raises(InputError, match="--weights"):
             parse_weights(text)
-
-
-def test_numbering_matches_a_dict():
-    keys = np.random.default_rng(0).integers(1, 5000, 20_000).astype(np.uint64) * np.uint64(1024 + 1)
-    numbering, expected = Numbering(), {}
-    numbers = np.concatenate([numbering.number(part) for part in np.split(keys, 4)])
-    assert numbers.tolist() == [expected.setdefault(key, len(expected)) for key in keys.tolist()]
-    assert numbering.keys().tolist() == list(expected)
 
 
 @pytest.mark.parametrize(
