@@ -6,6 +6,8 @@ from functools import partial
 
 import polars as pl
 
+from evenrank.catalog.reading.ids import as_text
+
 Reading = Callable[[pl.Series], pl.Series]  # null where a cell does not fit
 MISSING = ["", "nan", "na", "n/a", "#n/a", "null", "\\n"]
 
@@ -15,12 +17,12 @@ DAY_FIRST = ("%d/%m/%Y", "%d-%m-%Y", "%d.%m.%Y")
 MONTH_FIRST = ("%m/%d/%Y", "%m-%d-%Y")
 CLEAR_DATES = ("%Y-%m-%d", "%Y/%m/%d", "%d %B %Y", "%d-%B-%Y", "%B %d, %Y", "%B %d %Y")
 CLOCKS = ("T%H:%M:%S%.f", " %H:%M:%S%.f", "T%H:%M", " %H:%M", " %I:%M:%S %p", " %I:%M %p")
-YEAR = r".*(?-u:\b)[12][0-9]{3}(?-u:\b).*"  # or 1.2.3 would be a day in the year 3
+YEAR = r".*(?-u:\b)[12][0-9]{3}(?-u:\b).*"  # without a four-digit year, 1.2.3 would be a date
 SERIAL_DAY = "[345][0-9]{4}"  # a spreadsheet's count of days, for the years 1982 to 2064
 SERIAL_START = datetime(1899, 12, 30)
 
 
-def _where(text: pl.Series, pattern: str) -> pl.Series:
+def _only_matching(text: pl.Series, pattern: str) -> pl.Series:
     return text.set(~text.str.contains(f"^({pattern})$").fill_null(False), None).alias("cell")
 
 
@@ -29,7 +31,7 @@ def plain_minus(text: pl.Series) -> pl.Series:
 
 
 def _integers(text: pl.Series) -> pl.Series:
-    return _where(plain_minus(text), f"-?{WHOLE}").cast(pl.Int64)
+    return _only_matching(plain_minus(text), f"-?{WHOLE}").cast(pl.Int64)
 
 
 def _decimals(text: pl.Series, point: str, thousands: str) -> pl.Series:
@@ -37,7 +39,7 @@ def _decimals(text: pl.Series, point: str, thousands: str) -> pl.Series:
     fraction = f"[{point}][0-9]+"
     # 12E3 is more likely a code than a number, so an exponent needs a sign or a fraction.
     pattern = rf"-?({whole}({fraction})?([eE][+-][0-9]+)?|{whole}?{fraction}([eE][+-]?[0-9]+)?|inf)"
-    digits = _where(plain_minus(text), pattern).str.replace_all(f"[{thousands}]", "")
+    digits = _only_matching(plain_minus(text), pattern).str.replace_all(f"[{thousands}]", "")
     return digits.str.replace(point, ".", literal=True).cast(pl.Float64)
 
 
@@ -46,12 +48,12 @@ def _booleans(text: pl.Series) -> pl.Series:
 
 
 def _dates(text: pl.Series, layouts: tuple[str, ...]) -> pl.Series:
-    return _first_that_fits(_where(text, YEAR), pl.Date, layouts)
+    return _first_that_fits(_only_matching(text, YEAR), pl.Date, layouts)
 
 
 def _times(text: pl.Series, layouts: tuple[str, ...], zone: str = "") -> pl.Series:
     with_clocks = tuple(day + clock + zone for day in layouts for clock in CLOCKS)
-    return _first_that_fits(_where(text, f"{YEAR}:.*"), pl.Datetime, with_clocks)
+    return _first_that_fits(_only_matching(text, f"{YEAR}:.*"), pl.Datetime, with_clocks)
 
 
 def _first_that_fits(
@@ -66,26 +68,26 @@ def _first_that_fits(
 
 
 def _serial_dates(text: pl.Series) -> pl.Series:
-    return _serial_times(_where(text, SERIAL_DAY)).dt.date()
+    return _serial_times(_only_matching(text, SERIAL_DAY)).dt.date()
 
 
 def _serial_times(text: pl.Series) -> pl.Series:
-    days = _where(text, f"{SERIAL_DAY}([.,][0-9]+)?").str.replace(",", ".").cast(pl.Float64)
+    days = _only_matching(text, f"{SERIAL_DAY}([.,][0-9]+)?").str.replace(",", ".").cast(pl.Float64)
     seconds = (days * 86_400).round().cast(pl.Int64)
     return pl.select(pl.lit(SERIAL_START) + pl.duration(seconds=pl.lit(seconds))).to_series()
 
 
 def _lists(text: pl.Series, element: str, dtype: type[pl.DataType]) -> pl.Series:
-    return _where(text, rf"\[\s*({element}(\s*,\s*{element})*)?\s*\]").str.json_decode(pl.List(dtype))
+    return _only_matching(text, rf"\[\s*({element}(\s*,\s*{element})*)?\s*\]").str.json_decode(pl.List(dtype))
 
 
 def _python_lists(text: pl.Series) -> pl.Series:
     """As pandas saves a list of plain words."""
-    words = _where(text, r'[^"\\]*').str.replace_all("'", '"', literal=True)
+    words = _only_matching(text, r'[^"\\]*').str.replace_all("'", '"', literal=True)
     return _lists(words, JSON_TEXT, pl.String)
 
 
-# Only its header tells a column of these from one of plain numbers.
+# These look like plain numbers, so they are tried only under a header that names a date.
 SERIAL_READINGS: dict[str, Reading] = {"serial dates": _serial_dates, "serial times": _serial_times}
 READINGS: dict[str, Reading] = {  # the first that fits wins
     **SERIAL_READINGS,
@@ -105,6 +107,14 @@ READINGS: dict[str, Reading] = {  # the first that fits wins
     "lists of integers": partial(_lists, element=f"-?{WHOLE}", dtype=pl.Int64),
     "lists of decimals": partial(_lists, element=rf"-?{WHOLE}(\.[0-9]+)?", dtype=pl.Float64),
 }
+
+
+def finite_numbers(column: pl.Series) -> pl.Series:
+    """Plain numbers from a column of any type, with null for anything else."""
+    if not (column.dtype.is_numeric() or column.dtype == pl.Boolean):
+        column = as_text(column).str.strip_chars()
+    values = column.cast(pl.Float64, strict=False)
+    return values.set(~values.is_finite().fill_null(True), None)
 
 
 def without_missing(text: pl.Series) -> pl.Series:

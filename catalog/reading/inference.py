@@ -11,7 +11,7 @@ from evenrank.catalog.reading.formats import header_key
 from evenrank.errors import InputError
 
 # Readings that can both fit a cell and disagree about it.
-RIVALS = (
+CONFLICTING = (
     ("decimal points", "decimal commas"),
     ("day-first dates", "month-first dates"),
     ("day-first times", "month-first times"),
@@ -39,7 +39,7 @@ class _Column:
         names_a_date = DATE_HEADER.fullmatch(header_key(header))
         self.fitting = [name for name in READINGS if names_a_date or name not in SERIAL_READINGS]
         self.has_values = False
-        self.disputed: str | None = None  # a cell on which rival readings disagree
+        self.ambiguous: str | None = None  # a cell on which two fitting readings disagree
         self._why_text: str | None = None
 
     def see(self, text: pl.Series) -> None:
@@ -49,12 +49,12 @@ class _Column:
         was_numeric = self.has_values and "decimal points" in self.fitting
         self.has_values = True
         # Most readings fail on the first cell, which spares them the rest.
-        hopeful = [name for name in self.fitting if not READINGS[name](cells.head(1)).has_nulls()]
-        values = {name: READINGS[name](cells) for name in hopeful}
-        self.fitting = [name for name in hopeful if not values[name].has_nulls()]
-        for one, other in RIVALS:
-            if self.disputed is None and {one, other} <= set(self.fitting):
-                self.disputed = next(iter(cells.filter(values[one] != values[other])), None)
+        candidates = [name for name in self.fitting if not READINGS[name](cells.head(1)).has_nulls()]
+        values = {name: READINGS[name](cells) for name in candidates}
+        self.fitting = [name for name in candidates if not values[name].has_nulls()]
+        for one, other in CONFLICTING:
+            if self.ambiguous is None and {one, other} <= set(self.fitting):
+                self.ambiguous = next(iter(cells.filter(values[one] != values[other])), None)
         if not self.fitting and (was_numeric or 2 * cells.str.contains(LIKE_AN_AMOUNT).sum() > len(cells)):
             self._explain(cells)
 
@@ -72,23 +72,23 @@ class _Column:
             )
         return None
 
-    def settled(self) -> str | None:
-        """The one reading that this column allows."""
+    def only_reading(self) -> str | None:
+        """The name of the reading, if exactly one fits."""
         return self.fitting[0] if len(self.fitting) == 1 else None
 
-    def choose(self, file_habits: set[str]) -> Reading:
-        if self.disputed is None or self.settled():
+    def choose(self, file_conventions: set[str]) -> Reading:
+        if self.ambiguous is None or self.only_reading():
             return READINGS[self.fitting[0]]
-        like_the_rest = [name for name in self.fitting if _habit(name) in file_habits]
+        like_the_rest = [name for name in self.fitting if _convention(name) in file_conventions]
         if len(like_the_rest) == 1:
             return READINGS[like_the_rest[0]]
         if self.fitting[0].startswith("day-first"):
             doubt = "could be day-first or month-first; write dates as YYYY-MM-DD"
-        elif "," in self.disputed:
+        elif "," in self.ambiguous:
             doubt = "could have a decimal comma or a thousands comma; write numbers as 1200 or 1.2"
         else:
             return READINGS["decimal points"]
-        raise InputError(f"{self.disputed!r} in the column {self.header!r} {doubt}")
+        raise InputError(f"{self.ambiguous!r} in the column {self.header!r} {doubt}")
 
 
 def infer_readings(frames: Iterable[pl.DataFrame], headers: list[str]) -> Inference:
@@ -101,12 +101,19 @@ def infer_readings(frames: Iterable[pl.DataFrame], headers: list[str]) -> Infere
         if not any(column.fitting for column in columns):
             break
     typed = [column for column in columns if column.fitting and column.has_values]
-    habits = {_habit(name) for column in typed if (name := column.settled())}
+    conventions = {_convention(name) for column in typed if (name := column.only_reading())}
     return Inference(
-        {column.header: column.choose(habits) for column in typed},
+        {column.header: column.choose(conventions) for column in typed},
         [note for column in columns if (note := column.note())],
     )
 
 
-def _habit(reading: str) -> str:
+def read_inferred(column: pl.Series) -> pl.Series:
+    """A column of text in the one reading that fits all of it, such as day-first dates or decimal commas."""
+    if column.dtype != pl.String:
+        return column
+    return infer_readings([column.to_frame()], [column.name]).read(column)
+
+
+def _convention(reading: str) -> str:
     return reading.removesuffix(" dates").removesuffix(" times")

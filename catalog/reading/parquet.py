@@ -29,6 +29,12 @@ class ParquetFile:
                 yield frame.with_row_index(ROW, first_row)
                 first_row += frame.height
 
+    def slices(self, headers: list[str], rows: int) -> Iterator[pl.DataFrame]:
+        """Up to twice as quick as `frames`, but decodes whole row groups, so it does not suit long vectors."""
+        scan = pl.scan_parquet(self._path, glob=False).rename(str.strip).select(headers)
+        for start in range(0, self.rows or 0, rows):
+            yield scan.slice(start, rows).collect().with_row_index(ROW, start + 1)
+
 
 def _flattened(table: pa.Table) -> pa.Table:
     """A struct's fields become columns, such as `size.width`."""

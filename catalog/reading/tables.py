@@ -53,6 +53,21 @@ class Table:
                 frame.columns = [ROW, *self.headers]
                 yield from frame.iter_slices(BATCH_ROWS)
 
+    def large_batches(self, headers: list[str], rows: int) -> Iterator[pl.DataFrame]:
+        """ROW and only these columns, about `rows` at a time: for a long table of small values, such as a log."""
+        if isinstance(self._source, ParquetFile):
+            with self._explaining_errors():
+                yield from self._source.slices(headers, rows)
+            return
+        pending: list[pl.DataFrame] = []
+        for frame in self.batches():
+            pending.append(frame[[ROW, *headers]])
+            if sum(map(len, pending)) >= rows:
+                yield pl.concat(pending, rechunk=True)
+                pending.clear()
+        if pending:
+            yield pl.concat(pending, rechunk=True)
+
     def refuse_row(self, row: int, problem: str) -> None:
         raise InputError(f"{self.path}, row {row}: {problem}")
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import polars as pl
 
+from evenrank.catalog.reading.cells import finite_numbers
 from evenrank.catalog.reading.columns import refuse_lookalikes
 from evenrank.catalog.reading.formats import ROW
 from evenrank.catalog.reading.inference import infer_readings
@@ -40,7 +41,7 @@ def read_users(path: Path) -> pl.DataFrame:
 
 def _trait(column: pl.Series) -> pl.Series:
     if column.dtype.is_numeric() or column.dtype == pl.Boolean:
-        return values.numbers(column)
+        return finite_numbers(column)
     if column.dtype in (pl.Date, pl.Datetime):
         return column.cast(pl.Date)
     # Spellings that differ only in case are one group, under the first of them.

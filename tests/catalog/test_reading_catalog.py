@@ -11,8 +11,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from evenrank.catalog.keys import KeyIndex
 from evenrank.catalog.reading import CatalogFile, ReadOptions, tables
-from evenrank.catalog.reading.ids import SeenIds
 from evenrank.errors import InputError
 
 FORMATS = ["csv", "jsonl", "parquet"]
@@ -174,10 +174,10 @@ def test_a_catalog_needs_an_item(read, extension):
 
 @given(st.lists(st.lists(st.integers(0, 40).map(str), max_size=12), max_size=12))
 def test_seen_ids_agree_with_a_set(batches):
-    seen, expected = SeenIds(), set()
+    seen, expected = KeyIndex(), set()
     for batch in batches:
-        repeated = [item in expected or bool(expected.add(item)) for item in batch]
-        assert seen.add(pl.Series(batch, dtype=pl.String)).tolist() == repeated
+        came_before = [item in expected or bool(expected.add(item)) for item in batch]
+        assert repeated(pl.Series(batch, dtype=pl.String), seen).tolist() == came_before
 
 
 def test_headers_and_tones_match_in_any_spelling(read):
