@@ -61,8 +61,8 @@ def attributes_in(items: Iterable[Attributes]) -> KnownAttributes:
     return known
 
 
-def beyond(attributes: KnownAttributes, known: KnownAttributes) -> KnownAttributes:
-    """Those that are not known, or not as numeric."""
+def new_attributes(attributes: KnownAttributes, known: KnownAttributes) -> KnownAttributes:
+    """The attributes that `known` lacks, or that are numeric here and not there."""
     return {
         name: numeric for name, numeric in attributes.items() if name not in known or numeric > known[name]
     }
@@ -78,7 +78,7 @@ class Attribute:
     edits: int = 0  # counts changes to existing rows, which outdate cached filter results
 
     def write(self, start: int, values: list[Any], size: int) -> None:
-        """Set the rows from `start` on, in a catalog of `size` rows."""
+        """Set the rows from `start` on, in a table of `size` rows."""
         encoded = [encode(None if type(value) is list else value) for value in values]
         numbers = np.array([number for _, number in encoded], np.float64)
         self.keys.write(start, np.array([key for key, _ in encoded], np.int64))
@@ -92,7 +92,7 @@ class Attribute:
             self.members.spans.write(size, np.empty((0, 2)))
 
     def declare(self, numeric: bool, size: int) -> None:
-        """Make it fit for filters and, if `numeric`, for ranges and boosts, though no row may have a value."""
+        """Allow filters on it and, if `numeric`, ranges and boosts, even if no row has a value."""
         self.keys.write(size, np.empty(0))
         if numeric:
             self.numbers.write(size, np.empty(0), gap=math.nan)

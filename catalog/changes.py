@@ -1,4 +1,4 @@
-"""Live changes to items, and what a run of them adds up to.
+"""Live changes to items, and the items that result from them.
 
 A change sets one field of one item, or the whole item. A store need only keep the latest change to
 each (item, field): replayed in order, those give the same catalog as the full history.
@@ -78,17 +78,18 @@ def pack_vector(vector: NDArray[np.float32]) -> str:
     return base64.b64encode(vector.astype("<f4").tobytes()).decode()
 
 
-def outcome(
+def changed_items(
     changes: Iterable[Change],
     current: Callable[[str], Item | None],
     tones: Tones,
     dimensions: int,
     file_tones: FileTones | None,
-    pass_over: Callable[[Change, InputError], object] | None = None,
+    *,
+    on_error: Callable[[Change, InputError], object] | None = None,
 ) -> dict[str, Item | None]:
     """Each changed item as it ends up; None if it is gone. Adds to `file_tones`.
 
-    A change that does not fit the catalog raises InputError, unless `pass_over` takes it.
+    A change that does not fit the catalog raises InputError, or is skipped after a call to `on_error`.
     """
     items: dict[str, Item | None] = {}
     for change in changes:
@@ -103,9 +104,9 @@ def outcome(
             after = _changed(before, change, tones, file_tone)
             _check_dimensions(after, dimensions)
         except InputError as error:
-            if pass_over is None:
+            if on_error is None:
                 raise
-            pass_over(change, error)
+            on_error(change, error)
             continue
         items[item_id] = after
         if file_tones is not None and file_tone != ((after.group, after.label) if after else no_tone):

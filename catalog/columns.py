@@ -49,7 +49,7 @@ class Column:
 
 
 class Ragged:
-    """A run of values of any length for each row."""
+    """A list of any length for each row. `spans` says where each row's values start and end in `pool`."""
 
     def __init__(self, spans: Column, pool: Column) -> None:
         self.spans = spans

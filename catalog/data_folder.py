@@ -21,11 +21,13 @@ KEPT_BUILDS = 3  # the published one, and two to roll back to
 class Release(msgspec.Struct, frozen=True):
     snapshot: str
     items: int  # in the user's file
-    replaced: int = 0  # only by release 0.1.0: live changes up to this sequence number gave way to a file
-    folded: int = 0  # live changes up to this one need no replay
+    replaced: int = (
+        0  # only by release 0.1.0: live changes up to this sequence number were replaced by a file
+    )
+    folded: int = 0  # live changes up to this sequence number are in the snapshot already
     build: str = ""  # its id in the store, which knows the live changes that it replaced
-    built: float = 0.0  # when
-    folded_under: str = ""  # the build whose replacements the fold went by
+    built: float = 0.0  # Unix time
+    folded_under: str = ""  # the build that was in force when live changes were folded in
 
 
 class _Published(msgspec.Struct):
@@ -80,7 +82,7 @@ class DataFolder:
         """A folder for a new snapshot, which is removed unless it is published. The caller holds the job's lock."""
         drafts = self.path / f"{job}.draft"
         shutil.rmtree(drafts, ignore_errors=True)  # what a killed run left
-        folder = drafts / f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(3)}"
+        folder = drafts / new_catalog_name()
         folder.mkdir(parents=True)
         try:
             yield folder
@@ -94,14 +96,26 @@ class DataFolder:
             self._snapshots.mkdir(exist_ok=True)
             sync(draft.rename(self._snapshots / draft.name))
             sync(self._snapshots)
-        pending = self._published.with_suffix(".new")
-        pending.write_bytes(msgspec.json.encode(_Published(FORMAT, releases)))
-        sync(pending)
-        pending.replace(self._published)
-        sync(self.path)
+        write_atomically(self._published, msgspec.json.encode(_Published(FORMAT, releases)))
         # A worker that still maps a removed snapshot keeps its pages until it lets go.
         for folder in set(self._snapshots.iterdir()) - set(map(self.folder_of, releases)):
             shutil.rmtree(folder, ignore_errors=True)
+
+
+def new_catalog_name() -> str:
+    return f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(3)}"
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """Even after a power cut, the file has either its old content or all of the new."""
+    pending = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
+    try:
+        pending.write_bytes(content)
+        sync(pending)
+        pending.replace(path)
+    finally:
+        pending.unlink(missing_ok=True)
+    sync(path.parent)
 
 
 def sync(path: Path) -> None:

@@ -60,7 +60,9 @@ def _packed(values: Any) -> bytes:
     return np.array(sorted({*value_keys(listed + truths)}), np.int64).tobytes()
 
 
-def strike_out(condition: Condition, attribute: Attribute, rows: Rows, passing: NDArray[np.bool_]) -> None:
+def apply_condition(
+    condition: Condition, attribute: Attribute, rows: Rows, passing: NDArray[np.bool_]
+) -> None:
     """Clear `passing` for each of the rows that fails the condition."""
     if condition.any_of is not None or condition.none_of:
         _match(

@@ -1,4 +1,4 @@
-"""What a catalog's vectors look like as a whole."""
+"""Summary statistics of a catalog's vectors, and the relevance scale that comes from them."""
 
 from dataclasses import dataclass
 

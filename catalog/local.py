@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator
 
 import numpy as np
 
-from evenrank.catalog.changes import Change, declared, outcome
+from evenrank.catalog.changes import Change, changed_items, declared
 from evenrank.catalog.keys import ABSENT, Keys, Rows
 from evenrank.catalog.snapshot import Snapshot
 from evenrank.catalog.table import Item, ItemTable, batch_of
@@ -20,8 +20,8 @@ class LocalCatalog:
         self.size = snapshot.table.rows
         self.tone_directions = snapshot.geometry.tone_directions()
         self.snapshot, self._indexed = snapshot, snapshot.table.rows
-        self.unfolded = 0  # the live changes taken in
-        self._moved = 0  # the rows that they added or killed
+        self.unfolded = 0  # counts the live changes that the snapshot lacks
+        self._moved = 0  # the rows that they added or removed
 
     def refresh(self) -> None:
         """Nobody else changes this process's catalog."""
@@ -33,8 +33,7 @@ class LocalCatalog:
         return max(self._moved / max(200, indexed / 100), self.unfolded / max(10_000, indexed / 10))
 
     def item(self, item_id: str) -> Item | None:
-        row = self.table.find(item_id)
-        return None if row == ABSENT else self.table.item(row)
+        return self.table.get(item_id)
 
     def gather(self, keys: Keys) -> tuple[ItemTable, Rows]:
         return self.table, self.table.index.rows(keys)
@@ -58,7 +57,7 @@ class LocalCatalog:
         if not fresh:
             return
         table, added = self.table, []
-        changed = outcome(fresh, self.item, self.tones, self.dimensions, table.file_tones)
+        changed = changed_items(fresh, self.item, self.tones, self.dimensions, table.file_tones)
         table.declare(declared(fresh))
         for item_id, item in changed.items():
             if (row := table.find(item_id)) != ABSENT:

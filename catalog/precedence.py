@@ -30,7 +30,7 @@ from evenrank.catalog.table import Item
 
 
 class Replacement(msgspec.Struct, array_like=True, gc=False):
-    """The changes to one field, or to the WHOLE item, gave way to a file."""
+    """Records that a file replaced the live changes to one field, or to the WHOLE item."""
 
     item_id: str
     field: str
@@ -56,7 +56,7 @@ class Replaced:
             fields[one.field] = one
 
     def fields(self, change: Change) -> list[str]:
-        """The fields of this change's item in which a change so old has given way."""
+        """The fields of this change's item for which a file has replaced all changes as old as this one."""
         if change.sequence <= self.everything_through:
             return [WHOLE]
         fields = self.by_item.get(change.item_id, {})
@@ -65,13 +65,13 @@ class Replaced:
 
 @dataclass(frozen=True)
 class Difference:
-    """What a file does to an item, beside the previous file."""
+    """How an item differs between a file and the previous file."""
 
     fields: frozenset[str] = frozenset()  # those whose value it changes, gives or removes
     everything: bool = False  # it drops the item, or the user prefers the file
 
 
-def stands_against_files(change: Change) -> bool:
+def never_replaced(change: Change) -> bool:
     return change.field == TONE or change.is_deletion or change.is_declaration
 
 
@@ -81,7 +81,7 @@ def surviving(changes: Iterable[Change], replaced: Replaced) -> Iterator[Change]
     for change in changes:
         if change.field == TONE:
             (labelled.add if change.value else labelled.discard)(change.item_id)
-        if stands_against_files(change) or not (lost := replaced.fields(change)):
+        if never_replaced(change) or not (lost := replaced.fields(change)):
             yield change
         elif not change.is_put:
             if WHOLE not in lost and change.field not in lost:
@@ -95,9 +95,7 @@ def surviving(changes: Iterable[Change], replaced: Replaced) -> Iterator[Change]
 
 def replaceable(changes: Iterable[Change], as_of: float) -> list[Change]:
     """Of the surviving changes, those that a file exported at that time may replace."""
-    return [
-        change for change in changes if change.sequence < as_of * 1e6 and not stands_against_files(change)
-    ]
+    return [change for change in changes if change.sequence < as_of * 1e6 and not never_replaced(change)]
 
 
 def replacements(

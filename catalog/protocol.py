@@ -18,7 +18,7 @@ class Catalog(Protocol):
     dimensions: int
     size: int
     tone_directions: NDArray[np.float32]
-    applied: int  # the sequence number of the last live change taken in
+    applied: int  # the sequence number of the last live change applied
     remote: bool  # whether calls wait on the network
 
     @property

@@ -42,7 +42,7 @@ class Manifest(msgspec.Struct):
     files: dict[str, StoredFile]
 
 
-class _Sealed(msgspec.Struct):
+class _ManifestFile(msgspec.Struct):
     format: int
     checksum: str = ""
     manifest: msgspec.Raw = msgspec.Raw(b"null")
@@ -61,6 +61,7 @@ def write_snapshot(
     tones: Tones,
     batches: Iterable[ItemBatch],
     rows: int | None,
+    *,
     attributes: KnownAttributes | None = None,
     file_tones: FileTones | None = None,
 ) -> Geometry:
@@ -89,27 +90,27 @@ def write_snapshot(
         files[FILE_TONES] = _write(
             folder / FILE_TONES, np.frombuffer(msgspec.json.encode(file_tones), np.uint8)
         )
-    _seal(folder, Manifest(time.time(), tones, list(table.attributes), files))
+    _write_manifest(folder, Manifest(time.time(), tones, list(table.attributes), files))
     return geometry
 
 
 def stored_column(folder: Path, name: str) -> NDArray[Any]:
-    return _map(folder / name, _unseal(folder).files[name]).values
+    return _map(folder / name, _read_manifest(folder).files[name]).values
 
 
 def extend_snapshot(folder: Path, arrays: dict[str, NDArray[Any]], written: Iterable[str] = ()) -> None:
     """Add those arrays to a snapshot that is not yet published, and the files that the caller has written there."""
-    manifest = _unseal(folder)
+    manifest = _read_manifest(folder)
     for name in written:
         sync(folder / name)
         size = (folder / name).stat().st_size
         manifest.files[name] = StoredFile(_checksum(folder / name, size), size)
     manifest.files |= {name: _write(folder / name, values) for name, values in arrays.items()}
-    _seal(folder, manifest)
+    _write_manifest(folder, manifest)
 
 
 def load_snapshot(folder: Path) -> Snapshot:
-    manifest = _unseal(folder)
+    manifest = _read_manifest(folder)
     paths = [folder / name for name in manifest.files]
     with ThreadPoolExecutor(4) as pool:
         for path, intact in zip(paths, pool.map(_intact, paths, manifest.files.values()), strict=True):
@@ -157,23 +158,23 @@ def _checksum(path: Path, size: int) -> str:
     return digest.hexdigest()
 
 
-def _seal(folder: Path, manifest: Manifest) -> None:
+def _write_manifest(folder: Path, manifest: Manifest) -> None:
     body = msgspec.json.encode(manifest)
-    sealed = _Sealed(FORMAT, xxh3_64_hexdigest(body), msgspec.Raw(body))
-    (folder / MANIFEST).write_bytes(msgspec.json.encode(sealed))
+    stored = _ManifestFile(FORMAT, xxh3_64_hexdigest(body), msgspec.Raw(body))
+    (folder / MANIFEST).write_bytes(msgspec.json.encode(stored))
     sync(folder / MANIFEST)
 
 
-def _unseal(folder: Path) -> Manifest:
+def _read_manifest(folder: Path) -> Manifest:
     try:
-        sealed = msgspec.json.decode((folder / MANIFEST).read_bytes(), type=_Sealed)
+        stored = msgspec.json.decode((folder / MANIFEST).read_bytes(), type=_ManifestFile)
     except FileNotFoundError, ValueError:
         raise _damaged(folder / MANIFEST) from None
-    if sealed.format > FORMAT:
-        raise InputError(f"the snapshot {folder} has format {sealed.format}; upgrade evenrank to read it")
-    if xxh3_64_hexdigest(bytes(sealed.manifest)) != sealed.checksum:
+    if stored.format > FORMAT:
+        raise InputError(f"the snapshot {folder} has format {stored.format}; upgrade evenrank to read it")
+    if xxh3_64_hexdigest(bytes(stored.manifest)) != stored.checksum:
         raise _damaged(folder / MANIFEST)
-    return msgspec.json.decode(sealed.manifest, type=Manifest)
+    return msgspec.json.decode(stored.manifest, type=Manifest)
 
 
 def _damaged(path: Path) -> InputError:

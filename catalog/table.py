@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from evenrank.catalog.attributes import Attribute, KnownAttributes, attribute_name
 from evenrank.catalog.columns import Column, Ragged
-from evenrank.catalog.filters import Filter, strike_out
+from evenrank.catalog.filters import Filter, apply_condition
 from evenrank.catalog.items import Attributes, ItemBatch
 from evenrank.catalog.keys import ABSENT, KeyIndex, Rows, key_of, keys_of
 from evenrank.catalog.tones import Tones
@@ -99,6 +99,10 @@ class ItemTable:
         row = self.index.row(key_of(item_id))
         return row if row != ABSENT and self.alive.array[row] else ABSENT
 
+    def get(self, item_id: str) -> Item | None:
+        row = self.find(item_id)
+        return None if row == ABSENT else self.item(row)
+
     def item(self, row: int) -> Item:
         label, attributes = msgspec.json.decode(self._documents.at(row))
         group = int(self.groups.array[row])
@@ -126,7 +130,7 @@ class ItemTable:
     def passing(self, conditions: Filter, rows: Rows) -> NDArray[np.bool_]:
         passing = np.ones(len(rows), np.bool_)
         for condition in conditions:
-            strike_out(condition, self.attribute(condition.attribute), rows, passing)
+            apply_condition(condition, self.attribute(condition.attribute), rows, passing)
         return passing
 
     def numbers(self, name: str, rows: Rows) -> NDArray[np.float64]:
@@ -154,14 +158,14 @@ class ItemTable:
             self.attributes.setdefault(name, Attribute()).write(start, values[name], self.rows)
 
     def edit(self, row: int, label: str | None, attributes: Attributes) -> None:
-        """Change what does not move an item in the index."""
+        """Change an item in place. A new vector or tone group needs a new row instead, as the index holds those."""
         before, after = (
             {attribute_name(name): value for name, value in described.items()}
             for described in (self.item(row).attributes, attributes)
         )
         self._documents.write(row, [msgspec.json.encode((label, attributes))])
         for name in before | after:
-            if repr(before.get(name)) != repr(after.get(name)):  # as True == 1
+            if repr(before.get(name)) != repr(after.get(name)):  # by repr, because True == 1
                 attribute = self.attributes.setdefault(name, Attribute())
                 attribute.write(row, [after.get(name)], self.rows)
                 attribute.edits += 1

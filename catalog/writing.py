@@ -88,9 +88,9 @@ def _as_cells(frame: pl.DataFrame, spreadsheet_safe: bool) -> pl.DataFrame:
     if not spreadsheet_safe:
         return cells
     texts = [column for column in cells if column.dtype in (pl.String, pl.Categorical, pl.Enum)]
-    cells = cells.with_columns(_defused(column) for column in texts)
-    return cells.rename(dict(zip(cells.columns, _defused(pl.Series(cells.columns)), strict=True)))
+    cells = cells.with_columns(_escape_formulas(column) for column in texts)
+    return cells.rename(dict(zip(cells.columns, _escape_formulas(pl.Series(cells.columns)), strict=True)))
 
 
-def _defused(text: pl.Series) -> pl.Series:
+def _escape_formulas(text: pl.Series) -> pl.Series:
     return text.cast(pl.String).str.replace(FORMULA_START, "'${1}")

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import batched
 
-from evenrank.catalog.attributes import KnownAttributes, beyond
+from evenrank.catalog.attributes import KnownAttributes, new_attributes
 from evenrank.catalog.changes import CLEARED, TONE, Change, declare
 from evenrank.catalog.data_folder import DataFolder, Release
 from evenrank.catalog.digest import Digest
@@ -103,6 +103,6 @@ def open_with(pending: PendingChanges, folder: DataFolder, release: Release, sto
     if release.build == NO_BUILD:
         with suppress(Unavailable):  # the next start or build does it
             BuildHistory(store).adopt(release)
-            if undeclared := beyond(table.known_attributes(), in_snapshot):
+            if undeclared := new_attributes(table.known_attributes(), in_snapshot):
                 journals.write_changes(store, declare(undeclared))
     return catalog

@@ -78,13 +78,15 @@ def analyze(
     if first_screen is not None and not 1 <= first_screen <= TOP:
         raise InputError(f"--first-screen must be from 1 to {TOP}, the positions that the report counts")
     check_folder(out)
-    with _naming(users):
+    with _with_file_name(users):
         traits = read_users(users) if users else None
-    with _naming(log):
+    with _with_file_name(log):
         reduced = reduce_log(with_progress(log_batches(log, REQUIRED, OPTIONAL), "Reading", None))
     # The regressions are small, and BLAS threads cost them more than they save.
     with threadpool_limits(1, "blas"):
-        study = prepare(reduced, traits, control, weights, tones, first_screen)
+        study = prepare(
+            reduced, traits, control=control, weights=weights, tones=tones, first_screen=first_screen
+        )
         report = build_report(study, simulated, margin)
     as_json = json.dumps(report, indent=1, allow_nan=False)
     write_files(out, {"report.json": as_json, "report.html": render(report)})
@@ -152,8 +154,8 @@ def parse_weights(text: str) -> dict[str, float]:
 
 
 @contextmanager
-def _naming(path: Path | None) -> Iterator[None]:
-    """A mistake in a file is told with the file's name."""
+def _with_file_name(path: Path | None) -> Iterator[None]:
+    """Adds the file's name to an InputError."""
     try:
         yield
     except InputError as error:

@@ -1,7 +1,7 @@
 """Sums over the cells of a regression: the rows that share an arm and every control."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -9,6 +9,14 @@ from numba import njit
 from numpy.typing import NDArray
 
 MAX_RADIX = 1 << 20  # cell numbers stay below this where they can, so that counting needs no sort
+
+
+class _Rows(NamedTuple):
+    user: NDArray[np.uint32]
+    group: NDArray[np.int8]
+    profile: NDArray[np.uint32]
+    total: NDArray[Any]
+    size: NDArray[np.uint32]
 
 
 class CellSums:
@@ -25,9 +33,9 @@ class CellSums:
         profile, profiles = _profiles(controls, len(user))
         size = np.ones(len(user), np.uint32) if size is None else size.astype(np.uint32, copy=False)
         total = total if total.dtype == np.float64 else total.astype(np.uint32, copy=False)
-        self._rows = _frozen(user), _frozen(group), _frozen(profile), _frozen(total), _frozen(size)
+        self._rows = _Rows._make(_read_only(column) for column in (user, group, profile, total, size))
         self._user_count = int(user.max(initial=0)) + 1
-        totals, sizes, examples, arms_of_user = _sum_cells(*self._rows, 2 * profiles, self._user_count)
+        totals, sizes, examples, arms_of_user = _sum_cells(self._rows, 2 * profiles, self._user_count)
         self._used = sizes > 0
         self.total, self.size, self.example_row = totals[self._used], sizes[self._used], examples[self._used]
         self.treated = np.flatnonzero(self._used) % 2 == 1
@@ -38,11 +46,11 @@ class CellSums:
         """Sum `per_total * total - per_size * size` over each user's rows, then sum the squares."""
         weights = np.zeros((len(self._used), 2))
         weights[self._used] = np.column_stack([per_total, per_size])
-        influence = _sum_users(*self._rows, weights, self._user_count)
+        influence = _sum_users(self._rows, weights, self._user_count)
         return float(influence @ influence)
 
 
-def _frozen(values: NDArray[Any]) -> NDArray[Any]:
+def _read_only(values: NDArray[Any]) -> NDArray[Any]:
     """Numba compiles again for each mix of writable and read-only arrays."""
     view = np.ascontiguousarray(values).view()
     view.flags.writeable = False
@@ -66,14 +74,11 @@ def _profiles(controls: Sequence[pl.Series], rows: int) -> tuple[NDArray[np.uint
 
 @njit(cache=True, nogil=True)
 def _sum_cells(
-    user: NDArray[np.uint32],
-    group: NDArray[np.int8],
-    profile: NDArray[np.uint32],
-    total: NDArray[Any],
-    size: NDArray[np.uint32],
+    rows: _Rows,
     cells: int,
     users: int,
 ) -> tuple[NDArray[np.float64], NDArray[np.float64], NDArray[np.int64], NDArray[np.uint8]]:
+    user, group, profile, total, size = rows
     totals, sizes, examples = np.zeros(cells), np.zeros(cells), np.zeros(cells, np.int64)
     arms_of_user = np.zeros(users, np.uint8)
     for row in range(len(user)):
@@ -88,14 +93,11 @@ def _sum_cells(
 
 @njit(cache=True, nogil=True)
 def _sum_users(
-    user: NDArray[np.uint32],
-    group: NDArray[np.int8],
-    profile: NDArray[np.uint32],
-    total: NDArray[Any],
-    size: NDArray[np.uint32],
+    rows: _Rows,
     weights: NDArray[np.float64],
     users: int,
 ) -> NDArray[np.float64]:
+    user, group, profile, total, size = rows
     influence = np.zeros(users)
     for row in range(len(user)):
         if group[row] >= 0 and size[row]:

@@ -19,6 +19,7 @@ from evenrank.ranking.metrics import default_first_screen
 def prepare(
     log: Log,
     traits: pl.DataFrame | None = None,
+    *,
     control: str = "control",
     weights: dict[str, float] | None = None,
     tones: Sequence[str] | None = None,

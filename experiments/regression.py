@@ -75,7 +75,7 @@ def estimate(sample: Sample, model: Model, controls: Sequence[pl.Series] = ()) -
         for arm in (~treated, treated)
     ]
     result = Estimate(model, n, users, means[0], means[1])
-    if note := _obstacle(sums, model, means):
+    if note := _why_not_estimable(sums, model, means):
         return replace(result, note=note)
 
     design = _design(treated, [control.gather(sums.example_row) for control in controls])
@@ -102,10 +102,10 @@ def estimate(sample: Sample, model: Model, controls: Sequence[pl.Series] = ()) -
     change = coef / base
     on_base = change * ~treated / sums.size[~treated].sum()
     spread = sums.squared_influence(leverage - on_base, leverage * fitted - on_base * base)
-    reach = Z_95 * math.sqrt(correction * spread) / base
-    low, high = change - reach, change + reach
-    if (ratio := 1 + change) > reach / SEPARATED:  # on the log scale, no fall exceeds 100%
-        low, high = (ratio * math.exp(side * reach / ratio) - 1 for side in (-1, 1))
+    half_width = Z_95 * math.sqrt(correction * spread) / base
+    low, high = change - half_width, change + half_width
+    if (ratio := 1 + change) > half_width / SEPARATED:  # on the log scale, no fall exceeds 100%
+        low, high = (ratio * math.exp(side * half_width / ratio) - 1 for side in (-1, 1))
     return replace(result, change=change, low=low, high=high)
 
 
@@ -128,7 +128,7 @@ def quiet_fits() -> Iterator[None]:
         yield
 
 
-def _obstacle(sums: CellSums, model: Model, means: list[float | None]) -> str | None:
+def _why_not_estimable(sums: CellSums, model: Model, means: list[float | None]) -> str | None:
     for name, users in zip(ARMS, sums.users_by_arm, strict=True):
         if users < 2:
             return f"fewer than two users in the {name} arm"
@@ -156,7 +156,7 @@ def _design(treated: NDArray[np.bool_], controls: list[pl.Series]) -> NDArray[np
 def _fit(
     cells: CellSums, design: NDArray[np.float64], model: Model
 ) -> tuple[float, NDArray[Any], NDArray[Any]]:
-    """The treatment coefficient, each cell's fitted mean, and its residuals' pull on the coefficient."""
+    """The treatment coefficient, each cell's fitted mean, and its residuals' influence on the coefficient."""
     size = cells.size
     with _WARNINGS_LOCK, quiet_fits(), np.errstate(all="ignore"):
         glm = GLM(cells.total / size, design, FAMILIES[model](), var_weights=size)

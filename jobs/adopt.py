@@ -30,7 +30,7 @@ def adopt_store(data: Path, settings: Settings) -> bool:
     with closing(connect_redis(settings.redis_url, JOB_TIMEOUT, settings.redis_accept_loss)) as redis:
         (move := Move.into(redis)).require_finished()
         try:
-            ownership.require_spare_sqlite(data, Owner("redis", redis.identity), move)
+            ownership.require_sqlite_unneeded(data, Owner("redis", redis.identity), move)
         except InputError:
             raise InputError(
                 f"{path} holds feedback or live changes, which erasure in Redis would miss; "

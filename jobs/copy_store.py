@@ -11,12 +11,12 @@ from evenrank.engine.shared_counts import stored_counts
 from evenrank.storage import journals
 from evenrank.storage.contract import COUNTS, ITEMS, Movable, read_all
 from evenrank.storage.ownership import MOVE_TOPIC
-from evenrank.storage.records import Remnant
+from evenrank.storage.records import Tombstone
 from evenrank.storage.redis.server_store import ServerStore
 
 BATCH = 1_000
 LARGE_ENTRIES = 8  # at once, from journals whose entries may be megabytes
-_REMNANTS: dict[Remnant, str] = {"erased": "erasures", "seen": "event ids"}
+_TOMBSTONES: dict[Tombstone, str] = {"erased": "erasures", "seen": "event ids"}
 
 
 def copy_store(source: Movable, target: ServerStore, half_life_hours: float) -> dict[str, int]:
@@ -36,8 +36,8 @@ def copy_store(source: Movable, target: ServerStore, half_life_hours: float) -> 
             target.add_events(events)
         for lists in counted("lists", source.lists()):
             target.add_lists(lists)
-        for kind, name in _REMNANTS.items():
-            for pairs in counted(name, source.remnants(kind)):
+        for kind, name in _TOMBSTONES.items():
+            for pairs in counted(name, source.tombstones(kind)):
                 target.restore(kind, pairs)
         for marks in counted("saves and hides", source.marks()):
             target.restore_marks(marks)

@@ -35,7 +35,9 @@ def fold(data: Path, settings: Settings, snapshot: str) -> None:
         folded = replace(release, snapshot=draft.name, folded=catalog.applied, folded_under=pending.build)
         table = catalog.table
         known = table.known_attributes()
-        write_snapshot(draft, table.tones, table.batches(), catalog.size, known, table.file_tones)
+        write_snapshot(
+            draft, table.tones, table.batches(), catalog.size, attributes=known, file_tones=table.file_tones
+        )
         del catalog, table  # their pages need not stay mapped while the index is built
         index_snapshot(draft)
         with folder.lock():

@@ -70,15 +70,15 @@ def write_log(
     mark = {"simulated": pl.lit(1, pl.Int8)} if is_simulated(store) else {}
     frames = (_rows(joined, timeline).with_columns(**mark) for joined in chain([nothing], feedback.joined()))
     rows = write_table(out, frames, spreadsheet_safe, private=True)
-    beside = out.with_suffix(".unmatched" + out.suffix)
+    unmatched_file = out.with_suffix(".unmatched" + out.suffix)
     if unmatched := feedback.unmatched():
-        write_table(beside, [_events(unmatched).with_columns(**mark)], spreadsheet_safe, private=True)
+        write_table(unmatched_file, [_events(unmatched).with_columns(**mark)], spreadsheet_safe, private=True)
     else:
-        beside.unlink(missing_ok=True)
-    return Written(rows, len(unmatched), beside)
+        unmatched_file.unlink(missing_ok=True)
+    return Written(rows, len(unmatched), unmatched_file)
 
 
-def _moments(seconds: list[float]) -> pl.Series:
+def _utc_times(seconds: list[float]) -> pl.Series:
     return pl.Series(np.round(np.array(seconds) * 1e6).astype(np.int64)).cast(pl.Datetime("us", "UTC"))
 
 
@@ -89,7 +89,7 @@ def _rows(joined: Joined, timeline: _Timeline | None) -> pl.DataFrame:
     lists = {
         name: text(name) for name in ("user_id", "variant", "request_id", "focal_id", "policy", "experiment")
     }
-    lists["ts"] = _moments([record.ts for record in joined.lists])
+    lists["ts"] = _utc_times([record.ts for record in joined.lists])
     if timeline:
         lists["variant"] = pl.Series(list(map(timeline.variant, joined.lists)), dtype=_TEXT)
         lists["period"] = pl.Series(list(map(timeline.period, joined.lists)), dtype=_TEXT)
@@ -107,4 +107,4 @@ def _rows(joined: Joined, timeline: _Timeline | None) -> pl.DataFrame:
 def _events(events: list[Event]) -> pl.DataFrame:
     schema = dict.fromkeys(Event.__struct_fields__, _TEXT) | {"ts": pl.Float64(), "value": pl.Float64()}
     frame = pl.DataFrame(list(map(msgspec.structs.astuple, events)), schema, orient="row")
-    return frame.with_columns(ts=_moments([event.ts for event in events]))
+    return frame.with_columns(ts=_utc_times([event.ts for event in events]))

@@ -45,7 +45,7 @@ def migrate(
         if settings.retrieval == "redis":
             target.nodes.require_vector_sets()
         moved = Moved({}, None)
-        if not _is_there(data, target, from_redis):
+        if not _already_moved(data, target, from_redis):
             moved.records = _copy(data, settings, from_redis, target)
         open_redis_store(data, settings, JOB_TIMEOUT).close()  # which deletes a SQLite file that was moved
         target.establish()
@@ -58,11 +58,11 @@ def migrate(
         wanted = not move.has_catalog if move.origin else not Registry(target.nodes).read().catalogs
         if settings.retrieval == "redis" and wanted:
             moved.catalog = move_catalog(folder, release, target, settings, partitions)
-            _note(target, "catalog", move.origin)
+            _record_step(target, "catalog", move.origin)
     return moved
 
 
-def _is_there(data: Path, target: ServerStore, from_redis: str | None) -> bool:
+def _already_moved(data: Path, target: ServerStore, from_redis: str | None) -> bool:
     """Whether the folder's store is in the target already."""
     owner, move = ownership.owner_of(data), Move.into(target)
     if owner is None or move.interrupted:
@@ -85,7 +85,7 @@ def _copy(data: Path, settings: Settings, from_redis: str | None, target: Server
             raise InputError(
                 "--from-redis and EVENRANK_REDIS_URL lead to the same store; name a new, empty Redis"
             )
-        _note(target, "begun", source.identity)
+        _record_step(target, "begun", source.identity)
         target.suspend()
         target.clear(kept_topic=MOVE_TOPIC)  # the source may have changed since an interrupted run
         with ExitStack() as on_failure:
@@ -96,7 +96,7 @@ def _copy(data: Path, settings: Settings, from_redis: str | None, target: Server
             source.verify()
             on_failure.pop_all()
     ownership.record_owner(data, Owner("redis", target.identity))
-    _note(target, "store", source.identity)
+    _record_step(target, "store", source.identity)
     return records
 
 
@@ -111,5 +111,5 @@ def _open_source(data: Path, url: str | None, target: ServerStore, move: Move) -
     return SqliteStore(data / SQLITE_FILE, JOB_TIMEOUT) if given else open_sqlite_store(data, JOB_TIMEOUT)
 
 
-def _note(target: ServerStore, step: str, origin: str) -> None:
+def _record_step(target: ServerStore, step: str, origin: str) -> None:
     target.append(MOVE_TOPIC, [(step, origin.encode())])

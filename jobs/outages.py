@@ -9,9 +9,8 @@ from evenrank.errors import InputError
 from evenrank.ranking.arrays import Flags, Floats
 
 UNKNOWN = -1  # in place of whether an action happened, during an outage of its events
-SILENT_FOR = (
-    25  # a run of lists with no event is an outage if, at the rate of the others, this many would have one
-)
+# A run of lists with no event is an outage if, at the rate of the other lists, this many would have had one.
+MISSING_EVENTS = 25
 LEAST_SHARE, BY_CHANCE = 1 / 3, 1e-4
 
 
@@ -20,7 +19,7 @@ def in_outage(acted: Flags) -> Flags:
     edges = np.concatenate(([-1], np.flatnonzero(acted), [len(acted)]))
     runs = np.diff(edges) - 1
     expected = runs * acted.sum() / np.maximum(len(acted) - runs, 1)
-    return np.asarray(np.repeat(expected > SILENT_FOR, runs + 1)[: len(acted)] & ~acted)
+    return np.asarray(np.repeat(expected > MISSING_EVENTS, runs + 1)[: len(acted)] & ~acted)
 
 
 def require_events(action: str, acted: Flags, split: int, times: Floats) -> None:

@@ -23,19 +23,19 @@ from evenrank.storage.simulation_mark import mark_simulated
 
 @contextmanager
 def private_copy(data: Path, settings: Settings) -> Iterator[tuple[Path, Settings]]:
-    """A folder with the catalog, its live changes and the current model, and the settings that keep to it.
+    """A folder with the catalog, its live changes and the current model, and settings that use only that folder.
 
     Lists, events, users and exposure counts stay behind.
     """
     # Retention goes by the real clock, and simulated time is not that.
     own = {"redis_url": "", "retrieval": "faiss", "workers": 1, "retention_days": None}
     private = settings.model_copy(update=own)
-    take = _link_snapshot if settings.retrieval == "faiss" else _download_catalog
+    copy_catalog = _link_snapshot if settings.retrieval == "faiss" else _download_catalog
     with tempfile.TemporaryDirectory(prefix="evenrank-simulation-") as name:
         copy = DataFolder(Path(name))
         with closing(open_store(copy.path, private)) as store:
             mark_simulated(store)
-            if model := take(data, settings, copy, store):
+            if model := copy_catalog(data, settings, copy, store):
                 publish_model(store, replace(model, trained_through=0.0))  # all lists are new to it
         yield copy.path, private
 
@@ -65,8 +65,8 @@ def _download_catalog(data: Path, settings: Settings, copy: DataFolder, _store: 
     """Where the catalog lives in Redis there is no snapshot, so one is built."""
     with opened(data, settings) as (engine, _), copy.draft("copy") as draft:
         source = engine.catalog
-        batches = (batch for part, _ in source.scan() for batch in part.batches())
-        write_snapshot(draft, source.tones, batches, source.size, known_attributes(source))
+        batches = (batch for table, _ in source.scan() for batch in table.batches())
+        write_snapshot(draft, source.tones, batches, source.size, attributes=known_attributes(source))
         index_snapshot(draft)
         copy.publish([Release(draft.name, source.size)], draft)
     return engine.model

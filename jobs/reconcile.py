@@ -1,5 +1,5 @@
 """The steps of a build that are the same on every back end: read the file, compare it with the previous one, and
-work out what becomes of the live changes. `service.precedence` has the rule."""
+work out what becomes of the live changes. `catalog.precedence` has the rule."""
 
 import time
 from collections import defaultdict
@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from evenrank.catalog.attributes import KnownAttributes, attributes_in, beyond
-from evenrank.catalog.changes import TONE, WHOLE, Change, declare, declared, outcome
+from evenrank.catalog.attributes import KnownAttributes, attributes_in, new_attributes
+from evenrank.catalog.changes import TONE, WHOLE, Change, changed_items, declare, declared
 from evenrank.catalog.data_folder import Release
 from evenrank.catalog.digest import Digest
 from evenrank.catalog.items import ItemBatch
 from evenrank.catalog.keys import keys_of
-from evenrank.catalog.precedence import Difference, Replaced, replaceable, replacements, stands_against_files
+from evenrank.catalog.precedence import Difference, Replaced, never_replaced, replaceable, replacements
 from evenrank.catalog.reading import CatalogFile
 from evenrank.catalog.table import Item, batch_of, items_of
 from evenrank.catalog.tones import Tones
@@ -120,7 +120,9 @@ class Reconciler:
         for one in new:
             one.at = now
         replaced.add(new)
-        live = self._fates(list(standing_changes(self._changes, replaced)), {one.item_id for one in new})
+        live = self._count_outcomes(
+            list(standing_changes(self._changes, replaced)), {one.item_id for one in new}
+        )
 
         had = previous.digest.attributes if previous else {}
         self._keep_known(had)
@@ -181,16 +183,16 @@ class Reconciler:
     def _keep_known(self, had: KnownAttributes) -> None:
         """Declare the attributes that the previous file or a live change had, and this file lacks."""
         live = attributes_in(change.attributes for change in self._changes)
-        vanishing = beyond(had | beyond(live, had), self._digest.attributes)
+        vanishing = new_attributes(had | new_attributes(live, had), self._digest.attributes)
         already = set(declared(self._changes))
         if new := {name: numeric for name, numeric in vanishing.items() if (name, numeric) not in already}:
             write_changes(self._store, declare(new))
 
-    def _fates(self, changes: list[Change], overruled: set[str]) -> dict[str, int]:
+    def _count_outcomes(self, changes: list[Change], replaced_ids: set[str]) -> dict[str, int]:
         """Counts the items by what becomes of their live changes. Refuses a file that those do not fit."""
         unfit: set[str] = set()
 
-        def pass_over(change: Change, error: InputError) -> None:
+        def skip_change(change: Change, error: InputError) -> None:
             if not self._options.prefer_file:
                 raise InputError(
                     f"a live change does not fit this file: {error}; add --prefer-file to let the file win"
@@ -198,18 +200,20 @@ class Reconciler:
             unfit.add(change.item_id)
 
         rows = self._rows
-        after = outcome(changes, rows.get, self._source.tones, self._dimensions, {}, pass_over)
+        after = changed_items(
+            changes, rows.get, self._source.tones, self._dimensions, {}, on_error=skip_change
+        )
         present = {item_id: item for item_id, item in after.items() if item}
         deleted = {change.item_id for change in changes if change.is_deletion}
-        edited = {change.item_id for change in changes if not stands_against_files(change)}
+        edited = {change.item_id for change in changes if not never_replaced(change)}
         labelled = {
             item_id
             for item_id in {change.item_id for change in changes if change.field == TONE and change.value}
             if item_id in present and item_id in rows and _overrides_tone(present[item_id], rows[item_id])
         }
-        absent = (overruled | after.keys()) - present.keys() - rows.keys() - deleted
-        fates = {
-            "have live changes replaced by the file": (overruled & rows.keys()) - deleted,
+        absent = (replaced_ids | after.keys()) - present.keys() - rows.keys() - deleted
+        outcomes = {
+            "have live changes replaced by the file": (replaced_ids & rows.keys()) - deleted,
             "keep live changes on top of the file's rows": edited & present.keys() & rows.keys(),
             "keep a tone label in place of the file's tone": labelled,
             "are in the file, but were deleted live and stay deleted": deleted & rows.keys(),
@@ -217,7 +221,7 @@ class Reconciler:
             "were added or changed live, but are not in the file and so are gone": absent,
             "have a label or a newer change that does not fit the file, and is passed over": unfit,
         }
-        return {phrase: len(items) for phrase, items in fates.items() if items}
+        return {phrase: len(items) for phrase, items in outcomes.items() if items}
 
 
 def _overrides_tone(item: Item, row: Item) -> bool:

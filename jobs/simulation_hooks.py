@@ -1,4 +1,4 @@
-"""What a simulation may do to a private copy, in process or over HTTP: see it, stage it and retrain it."""
+"""What a simulation may do to a private copy, in process or over HTTP: read its catalog, set policies, retrain."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,6 +14,7 @@ from evenrank.engine.settings import Experiment, Settings
 from evenrank.errors import InputError
 from evenrank.storage.contract import Store, Traffic
 from evenrank.storage.records import Event, ListRecord
+lazy from evenrank.jobs.train import learn  # a service that never trains need not load scikit-learn
 
 
 class CatalogPart(msgspec.Struct):
@@ -50,15 +51,13 @@ class _Recent:
         return ([one for one in some if one.ts >= self.since] for some in self.traffic.lists())
 
     def events(self) -> Iterator[list[Event]]:
-        """Earlier saves stay, as they are what a shopper's taste is known by."""
+        """Earlier saves stay, because a shopper's taste is computed from them."""
         for some in self.traffic.events():
             yield [one for one in some if one.ts >= self.since or one.type in ("save", "unsave")]
 
 
 def better_model(engine: Engine, traffic: Traffic, since: float) -> Model | None:
     """What `evenrank train` would publish, from the traffic since then."""
-    from evenrank.jobs.train import learn  # a service that never trains need not load scikit-learn
-
     try:
         return learn(engine, _Recent(traffic, since)).model
     except InputError:  # too little feedback so far

@@ -12,7 +12,7 @@ from itertools import batched
 import msgspec
 from xxhash import xxh3_64_hexdigest
 
-from evenrank.catalog.attributes import KnownAttributes, beyond
+from evenrank.catalog.attributes import KnownAttributes, new_attributes
 from evenrank.catalog.changes import declare
 from evenrank.catalog.data_folder import KEPT_BUILDS, Release
 from evenrank.catalog.digest import Digest
@@ -117,7 +117,7 @@ class BuildHistory:
         build = builds[undone.build]
         parent = builds.get(build.parent)
         if parent or build.parent == NO_BUILD:
-            if vanishing := beyond(build.attributes, parent.attributes if parent else {}):
+            if vanishing := new_attributes(build.attributes, parent.attributes if parent else {}):
                 write_changes(self._store, declare(vanishing))
             self._make_latest(build.parent)
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from evenrank.storage.records import Event, ListRecord, Mark, Remnant, UserState
+from evenrank.storage.records import Event, ListRecord, Mark, Tombstone, UserState
 
 ITEMS, CONTROL, COUNTS = "items", "control", "counts"  # journals
 
@@ -59,9 +59,9 @@ class Store(Traffic, Protocol):
 
 
 class Movable(Store, Protocol):
-    """A store that can give up everything it holds."""
+    """A store whose whole contents can be read out, for `migrate`."""
 
-    def remnants(self, kind: Remnant) -> Iterator[list[tuple[Any, Any]]]: ...
+    def tombstones(self, kind: Tombstone) -> Iterator[list[tuple[Any, Any]]]: ...
 
     def marks(self) -> Iterator[list[Mark]]:
         """Each user's in the order of their arrival."""
@@ -69,7 +69,7 @@ class Movable(Store, Protocol):
     def topics(self) -> list[str]: ...
 
     def is_empty(self) -> bool:
-        """Whether it holds nothing about any user, no item change, no model and no switch."""
+        """Whether it holds nothing about any user, no item change, no model and no stopped experiment."""
 
 
 def read_all(store: Store, topic: str, after: int = 0, at_once: int = 1000) -> Iterator[Entry]:

@@ -8,7 +8,7 @@ import msgspec
 from evenrank.catalog.changes import Change
 from evenrank.storage.contract import CONTROL, ITEMS, Entry, Store, read_all
 
-CHANGES_AT_ONCE = 250  # more would keep requests waiting, and leave a worker's memory in pieces
+CHANGES_AT_ONCE = 250  # more would keep requests waiting, and fragment a worker's memory
 _STOPPED = "stopped/"
 
 

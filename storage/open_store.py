@@ -45,10 +45,10 @@ def open_redis_store(
         (move := Move.into(store)).require_finished()
         if folder:
             ownership.require_same_redis(folder, owner, store.identity, store.format > 0, move)
-            ownership.require_spare_sqlite(folder, owner, move)
+            ownership.require_sqlite_unneeded(folder, owner, move)
         store.establish()
         if folder and not leave_folder:
-            ownership.give_up_sqlite(folder, owner, store.identity, move)
+            ownership.switch_to_redis(folder, owner, store.identity, move)
         on_failure.pop_all()
     return store
 

@@ -4,7 +4,6 @@ With any other store, items that were deleted, hidden or erased would come back 
 """
 
 import os
-import secrets
 from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +11,7 @@ from typing import Literal
 
 import msgspec
 
-from evenrank.catalog.data_folder import sync
+from evenrank.catalog.data_folder import write_atomically
 from evenrank.errors import InputError
 from evenrank.storage.contract import Store
 from evenrank.storage.sqlite.file import files_of, write_lock
@@ -46,14 +45,7 @@ def owner_of(folder: Path) -> Owner | None:
 
 
 def record_owner(folder: Path, owner: Owner) -> None:
-    pending = folder / f".{RECORD_FILE}.{secrets.token_hex(4)}"
-    try:
-        pending.write_bytes(msgspec.json.encode(owner))
-        sync(pending)
-        pending.replace(folder / RECORD_FILE)
-    finally:
-        pending.unlink(missing_ok=True)
-    sync(folder)
+    write_atomically(folder / RECORD_FILE, msgspec.json.encode(owner))
     (folder / _OLD_NOTE).unlink(missing_ok=True)
 
 
@@ -111,14 +103,14 @@ def require_same_redis(folder: Path, owner: Owner | None, identity: str, used: b
     """`used` says whether any release of evenrank has used this Redis."""
     if owner is None or move.copied(owner.identity):
         return
-    if owner.kind == "sqlite":  # `require_spare_sqlite` looks at what it holds
+    if owner.kind == "sqlite":  # `require_sqlite_unneeded` looks at what it holds
         require_sqlite(folder, owner)
     elif (owner.identity and owner.identity != identity) or not (used or identity):
         cause = "is another store" if identity else "has been emptied, or is another server"
         raise _lost(folder, f"this Redis {cause}", "correct EVENRANK_REDIS_URL or restore Redis's data")
 
 
-def require_spare_sqlite(folder: Path, owner: Owner | None, move: Move) -> None:
+def require_sqlite_unneeded(folder: Path, owner: Owner | None, move: Move) -> None:
     """Beside a Redis store, a SQLite file must be unused, or hold only what was moved."""
     if not (path := folder / SQLITE_FILE).exists():
         return
@@ -143,13 +135,13 @@ def require_spare_sqlite(folder: Path, owner: Owner | None, move: Move) -> None:
     )
 
 
-def give_up_sqlite(folder: Path, owner: Owner | None, redis_identity: str, move: Move) -> None:
-    """Records the Redis store as the folder's, and deletes a spare SQLite file."""
+def switch_to_redis(folder: Path, owner: Owner | None, redis_identity: str, move: Move) -> None:
+    """Records the Redis store as the folder's, and deletes a SQLite file that is no longer needed."""
     path, new = folder / SQLITE_FILE, Owner("redis", redis_identity)
-    if not os.access(folder, os.W_OK):  # a replica needs no folder, nor one that it can write to
+    if not os.access(folder, os.W_OK):  # a replica's folder may be missing or read-only
         return
     with write_lock(path) if path.exists() else nullcontext():
-        require_spare_sqlite(folder, owner, move)  # again, as a service may have written to it since
+        require_sqlite_unneeded(folder, owner, move)  # again, as a service may have written to it since
         if owner != new:
             record_owner(folder, new)
         remove_sqlite(folder)

@@ -10,7 +10,7 @@ from evenrank.catalog.keys import NO_KEYS, Keys, key_of
 
 RECENT_SAVES = 20
 KEY_DIGITS = 16
-# For this long after an erasure nothing about the user is stored, so that late retries find the door shut.
+# For this long after an erasure nothing about the user is stored, so that late retries are dropped too.
 ERASURE_QUIET_SECONDS = 24 * 3600
 
 EventType = Literal["impression", "click", "save", "hide", "purchase", "unsave", "unhide"]
@@ -22,9 +22,10 @@ MARKING: dict[str, tuple[MarkKind, bool]] = {
     "hide": ("hide", True),
     "unhide": ("hide", False),
 }
-# What outlives the events that caused it. A store gives and takes these as pairs: a user's key and the end of
-# their quiet time; an event id's fingerprint and its time.
-Remnant = Literal["erased", "seen"]
+# What a store keeps after deleting events, so that they cannot be stored again. Each is a pair:
+# - "erased": a user's key, and the time until which nothing about them is stored;
+# - "seen": the fingerprint of an event id, and the event's time.
+Tombstone = Literal["erased", "seen"]
 
 
 class Mark(NamedTuple):
@@ -63,7 +64,7 @@ class Event(msgspec.Struct, array_like=True, gc=False):
     value: float | None = None
 
     def fingerprint(self) -> str:
-        """What is kept of the id to know a repeat by, even after the user is erased."""
+        """A hash of the id. It is kept even after the user is erased, to recognise a repeated event."""
         return xxh3_128_hexdigest(self.event_id.encode())
 
     def item_digits(self) -> str:

@@ -1,4 +1,4 @@
-"""A store that takes simulated traffic says so itself, so that no export of it can pass for real."""
+"""Marks a store that takes simulated traffic, so that its exports are labelled as simulated."""
 
 from evenrank.storage.contract import Store
 

@@ -21,6 +21,8 @@ from evenrank.catalog.items import unit_vectors
 from evenrank.catalog.reading.formats import format_of
 from evenrank.catalog.writing import write_table
 from evenrank.errors import InputError
+lazy from evenrank.catalog.embedding.encoders import PictureEncoder, TextEncoder  # these need the embed extra
+lazy from evenrank.catalog.embedding.pictures import Unreadable
 
 FRAME_ROWS = 4096
 LOGGED_PROGRESS_SECONDS = 10
@@ -55,13 +57,11 @@ def embed_catalog(source: Path, out: Path, options: EmbedOptions) -> EmbedReport
     for note in rows.notes:
         _say(f"Note: {note}")
 
-    from evenrank.catalog.embedding.encoders import PictureEncoder, TextEncoder
-
     encoder = (PictureEncoder if rows.has_pictures else TextEncoder)(model, options.device)
     with checkpoint_for(out) as checkpoint:
         if saved := checkpoint.count():
             _say(f"Resuming with {saved:,} vectors from an earlier run")
-        # Written inside the checkpoint's folder, a killed run's half file is cleared by the next run.
+        # Write inside the checkpoint's folder, so that the next run removes what a killed one left.
         staged = checkpoint.folder / out.name
         write_table(staged, _Job(rows, encoder, checkpoint, report, options.batch_size).frames())
         if report.items:
@@ -106,7 +106,7 @@ class _Job:
                 }
                 bar.update(len(keys) - len(missing))
                 problems: dict[bytes | None, str] = {None: "there is nothing to embed"}
-                # Texts of like length waste the least on padding.
+                # Texts of similar length waste the least on padding.
                 queue = sorted(missing, key=lambda key: len(missing[key]))
                 for start in range(0, len(queue), self._batch_size):
                     batch = {key: missing[key] for key in queue[start : start + self._batch_size]}
@@ -121,8 +121,6 @@ class _Job:
 
     def _compute(self, batch: dict[bytes, str]) -> dict[bytes, str]:
         """Save these inputs' vectors, and say why any has none."""
-        from evenrank.catalog.embedding.pictures import Unreadable
-
         prepared, problems = {}, {}
         for key, given in batch.items():
             try:
@@ -148,7 +146,7 @@ class _Job:
         self._report.items += len(vectors)
         self._report.dimensions = len(vectors[0])
         kept = rows.frame.filter(pl.Series([vector is not None for vector in found]))
-        if self._source.has_pictures:  # the service shows no file on the word of a path alone
+        if self._source.has_pictures:  # the service shows a picture only if it still has this checksum
             digests = [hashlib.sha256(Path(path).read_bytes()).hexdigest() for path in kept["image_path"]]
             kept = kept.with_columns(image_sha256=pl.Series(digests))
         return kept.with_columns(pl.Series("embedding", np.stack(vectors)))

@@ -16,7 +16,7 @@ ROUNDING = 0.05  # of the vector's length
 
 
 class Totals:
-    """The caption is not enough, as an item may have any id. The numbers must also add up."""
+    """Finds such rows. A caption such as "Total" could be a real id, so the numbers must also add up."""
 
     def __init__(self, id_column: str) -> None:
         self._id_column = id_column

@@ -60,16 +60,16 @@ def outcomes(urn: Urn, purchases: int) -> dict[float, float]:
     stable = [share for share, is_stable in points.items() if is_stable]
     if len(stable) == 1:
         return {stable[0]: 1.0}
-    watershed = next(share for share, is_stable in points.items() if not is_stable)
-    chances = _white_sales(float(urn.p), float(urn.r), float(urn.s), purchases, watershed)
+    unstable_share = next(share for share, is_stable in points.items() if not is_stable)
+    chances = _white_sales(float(urn.p), float(urn.r), float(urn.s), purchases, unstable_share)
     shares = np.arange(1, len(chances) + 1) / (len(chances) + 1)
-    below = np.where(np.isclose(shares, watershed, rtol=0, atol=1e-9), 0.5, shares < watershed)
+    below = np.where(np.isclose(shares, unstable_share, rtol=0, atol=1e-9), 0.5, shares < unstable_share)
     low = float(chances @ below)
     return {stable[0]: low, stable[-1]: 1 - low}
 
 
 @njit(cache=True)
-def _white_sales(p: float, r: float, s: float, purchases: int, watershed: float) -> Floats:
+def _white_sales(p: float, r: float, s: float, purchases: int, unstable_share: float) -> Floats:
     """Their distribution, carried forward by equation 5 until the last purchase or until the sides are settled."""
     chances = np.zeros(purchases + 1)
     chances[0] = 1
@@ -79,7 +79,7 @@ def _white_sales(p: float, r: float, s: float, purchases: int, watershed: float)
             if chances[white] < SETTLED**2:  # too rare to matter, and slow to compute with
                 continue
             share = (white + 1) / (sold + 2)
-            if abs(share - watershed) * (sold + 2) <= 1:
+            if abs(share - unstable_share) * (sold + 2) <= 1:
                 at_stake += chances[white]
             moving = chances[white] * (p * (1 - r) + r / (1 + np.exp(-s * (share - 0.5))))
             chances[white] -= moving

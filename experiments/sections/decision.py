@@ -55,7 +55,7 @@ def power(study: Study, margin: float, reduced: list[Result]) -> list[Result]:
 
 
 def _best_estimates(study: Study, outcome: str, reduced: list[Result]) -> list[Result]:
-    """Variance-reduced wherever that can be had, whatever it shows."""
+    """The variance-reduced estimate wherever there is one, even if the plain one looks better."""
     better = {
         row["variant"]: row for row in reduced if row["outcome"] == outcome and row["change"] is not None
     }

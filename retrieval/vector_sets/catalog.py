@@ -14,7 +14,7 @@ from evenrank.retrieval.vector_sets.editing import apply_to
 from evenrank.retrieval.vector_sets.fanout import Fanout
 from evenrank.retrieval.vector_sets.layout import Manifest, state_of
 from evenrank.retrieval.vector_sets.rare_filters import RareFilters
-from evenrank.retrieval.vector_sets.records import NUMBERS, Fetched, Kinds, element_of
+from evenrank.retrieval.vector_sets.records import NUMBERS, FetchedItems, Kinds, element_of
 from evenrank.storage.redis.nodes import Nodes
 
 CHANGES_AT_ONCE = 500
@@ -53,15 +53,14 @@ class RedisCatalog:
     def fanout(self) -> Fanout:
         return Fanout(self._nodes, self._parts, self._sizes, self._timeout, self._strict)
 
-    def table_of(self, records: Iterable[bytes | None]) -> Fetched:
-        return Fetched(self.tones, self.dimensions, self.kinds, filter(None, records))
+    def table_of(self, records: Iterable[bytes | None]) -> FetchedItems:
+        return FetchedItems(self.tones, self.dimensions, self.kinds, filter(None, records))
 
     def _records(self, item_ids: list[str]) -> list[bytes | None]:
         return self.fanout().require([element_of(key_of(item_id)) for item_id in item_ids])
 
     def item(self, item_id: str) -> Item | None:
-        table = self.table_of(self._records([item_id]))
-        return table.item(0) if table.rows else None
+        return self.table_of(self._records([item_id])).get(item_id)
 
     def unknown(self, item_ids: list[str]) -> list[str]:
         records = self._records(item_ids)
@@ -74,7 +73,7 @@ class RedisCatalog:
         return table, table.index.rows(keys)
 
     def scan(self) -> Iterator[tuple[ItemTable, Rows]]:
-        """By ranges of names, which unlike a cursor survive a failover and never repeat an item."""
+        """Pages by ranges of names. Unlike a cursor, those survive a failover and never repeat an item."""
         for slot, key in ((part.slot, key) for part in self._parts for key in part.sets):
             start = b"-"
             while names := self._nodes.read([(slot, ("VRANGE", key, start, "+", SCAN_ITEMS))])[0]:
@@ -93,13 +92,13 @@ class RedisCatalog:
             raise NotNumeric(name)
 
     def apply(self, changes: Iterable[Change], through: int = 0) -> None:
-        """`changes` are all that count after `applied`. Up to `through`, any others are never applied."""
+        """`changes` are all the valid ones after `applied`. Any others up to `through` are skipped for good."""
         after = self.applied
         fresh = [change for change in changes if change.sequence > after]
         for start in range(0, len(fresh), CHANGES_AT_ONCE):
             some = fresh[start : start + CHANGES_AT_ONCE]
-            apply_to(self._nodes, self._parts, self.table_of, some, after, some[-1].sequence)
+            apply_to(self._nodes, self._parts, self.table_of, some, after=after, through=some[-1].sequence)
             after = some[-1].sequence
         if through > after:
-            apply_to(self._nodes, self._parts, self.table_of, [], after, through)
+            apply_to(self._nodes, self._parts, self.table_of, [], after=after, through=through)
         self.refresh()

@@ -1,8 +1,7 @@
 """Applies the journal's item changes to the partitions, once and in order, however many workers try.
 
-A partition notes the last change that it has seen. A write names the state that it was worked out from,
-and is refused if that has moved on. After a failover has lost a write, the note is older too, so the
-changes are simply applied again.
+A partition's state holds the last change that it has applied. Each write is a compare-and-set on that state.
+If a failover loses a write, it loses the new state too, so the changes are simply applied again.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -11,14 +10,14 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from evenrank.catalog.changes import Change, declared, outcome
+from evenrank.catalog.changes import Change, changed_items, declared
 from evenrank.catalog.keys import ABSENT, key_of
 from evenrank.catalog.table import FileTones, Item
 from evenrank.errors import InputError
 from evenrank.logs import get_logger
 from evenrank.retrieval.vector_sets.expressions import searchable
 from evenrank.retrieval.vector_sets.layout import STATE, Partition, State, file_tone_field, state_of
-from evenrank.retrieval.vector_sets.records import Fetched, declare_kinds, element_of, pack, place_of
+from evenrank.retrieval.vector_sets.records import FetchedItems, declare_kinds, element_of, pack, place_of
 from evenrank.storage.redis.nodes import Call, Nodes
 
 # ARGV is the state expected, then commands, each as its length and its words.
@@ -38,12 +37,13 @@ log = get_logger(__name__)
 def apply_to(
     nodes: Nodes,
     parts: list[Partition],
-    catalog_of: Callable[[Iterable[bytes]], Fetched],
+    table_of: Callable[[Iterable[bytes]], FetchedItems],
     changes: Sequence[Change],
+    *,
     after: int,
     through: int,
 ) -> None:
-    """`changes` are all that count from `after` to `through`. A partition that is further behind is left."""
+    """`changes` are all the valid ones from `after` to `through`. A partition that is further behind is skipped."""
     own: dict[Partition, list[Change]] = {part: [] for part in parts}
     for change in changes:
         own[parts[key_of(change.item_id) % len(parts)]].append(change)
@@ -55,7 +55,7 @@ def apply_to(
             if after <= (state := state_of(stored)).applied < through:
                 fresh = [change for change in made if change.sequence > state.applied]
                 state.applied = through
-                table = catalog_of(filter(None, found[::2]))
+                table = table_of(filter(None, found[::2]))
                 if state.has_file_tones:
                     table.file_tones = _file_tones(item_ids[part], found[1::2])
                 writes[part] = _write(part, stored, state, table, fresh)
@@ -74,10 +74,10 @@ def _file_tones(item_ids: list[str], stored: list[bytes | None]) -> FileTones:
     return {item_id: tuple(msgspec.json.decode(tone)) for item_id, tone in pairs if tone}
 
 
-def _write(part: Partition, stored: bytes, state: State, table: Fetched, changes: list[Change]) -> Call:
+def _write(part: Partition, stored: bytes, state: State, table: FetchedItems, changes: list[Change]) -> Call:
     commands: list[tuple[Any, ...]] = []
     latest = {change.item_id: change.sequence for change in changes}
-    for item_id, item in _outcome(changes, table).items():
+    for item_id, item in _changed_items(changes, table).items():
         row, key = table.find(item_id), key_of(item_id)
         before, element = None if row == ABSENT else table.item(row), element_of(key)
         stays = item and before and item.group == before.group and np.array_equal(item.vector, before.vector)
@@ -101,14 +101,12 @@ def _write(part: Partition, stored: bytes, state: State, table: Fetched, changes
     return part.slot, ("EVAL", _IF_UNCHANGED, len(keys), *keys, stored, *words)
 
 
-def _outcome(changes: list[Change], table: Fetched) -> dict[str, Item | None]:
-    """A change made for another catalog, say of other dimensions, is passed over."""
+def _changed_items(changes: list[Change], table: FetchedItems) -> dict[str, Item | None]:
+    """A change made for another catalog, say of other dimensions, is skipped."""
 
-    def current(item_id: str) -> Item | None:
-        row = table.find(item_id)
-        return None if row == ABSENT else table.item(row)
-
-    def pass_over(_: Change, error: InputError) -> None:
+    def skip_change(_: Change, error: InputError) -> None:
         log.error("live_change_passed_over", cause=str(error))
 
-    return outcome(changes, current, table.tones, table.dimensions, table.file_tones, pass_over)
+    return changed_items(
+        changes, table.get, table.tones, table.dimensions, table.file_tones, on_error=skip_change
+    )

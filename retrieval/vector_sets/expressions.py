@@ -1,7 +1,7 @@
 """Attributes and filters in the language of vector sets. Only keys and numbers are written, never text.
 
-An expression may let through more than its filter does, as the sieve checks every item again. Redis fails
-an item that lacks any field which an expression names. So where an attribute has gaps or lists, its values
+An expression may let through more than its filter does, as `eligibility` checks every item again. Redis
+rejects an item that lacks any field which an expression names. So where an attribute has gaps or lists, its values
 are looked for in one field, `k`, that every item has.
 """
 
@@ -19,7 +19,7 @@ from evenrank.catalog.items import Attributes
 from evenrank.catalog.keys import key_of
 from evenrank.retrieval.vector_sets.records import GAPS, LISTS, NUMBERS, Kinds
 
-MAX_TOKENS = 256  # each costs Redis a pass over an item's attributes; further ones are left to the sieve
+MAX_TOKENS = 256  # each costs Redis a pass over an item's attributes; further ones are left to `eligibility`
 MAX_DIGITS = 60  # an expression's numbers have no exponent
 SHORT_KEYS = 10**12  # Redis compares numbers as doubles, which cannot hold a whole key
 
@@ -32,7 +32,7 @@ def _naming(spelling: str) -> tuple[str, int, str, str]:
 
 
 def searchable(attributes: Attributes, kinds: Kinds, first: bool = False) -> bytes:
-    """What a vector set is told of an item. Adds to `kinds`, which covers all items before it."""
+    """The JSON that a vector set filters an item by. Updates `kinds`, which describes the items before it."""
     fields: dict[str, Any] = {}
     tokens, names = [], []
     for spelling, value in attributes.items():
@@ -56,7 +56,7 @@ def searchable(attributes: Attributes, kinds: Kinds, first: bool = False) -> byt
 
 
 def has_any(attribute: str, keys: list[int], kinds: Kinds) -> str:
-    """True of an item that has one of these values, or of the first MAX_TOKENS. It fails no item outright."""
+    """An expression for having one of these values (at most MAX_TOKENS). It names only fields that all items have."""
     name, salt, value_field, _ = _naming(attribute)
     if not kinds[name] & (LISTS | GAPS):
         return _among(value_field, keys)

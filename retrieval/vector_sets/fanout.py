@@ -1,4 +1,4 @@
-"""One request's searches of the shards, and the items that they turn up."""
+"""One request's searches of the shards, and the items that they find."""
 
 import time
 from collections import defaultdict
@@ -12,10 +12,10 @@ from evenrank.retrieval.source import Depth
 from evenrank.retrieval.vector_sets.layout import Partition, require_state
 from evenrank.storage.redis.nodes import Call, Nodes
 
-EXACT_SET = 1_000  # a set up to this size is scanned, which is as quick as walking its graph
+EXACT_SET = 1_000  # a set up to this size is scanned, which is as quick as a walk of its HNSW graph
 EFFORT = 100  # the candidates that a walk keeps (EF)
 FILTER_EFFORT = 1_000  # the items that a filtered walk may try before the set is scanned instead
-BRIEF = 100  # up to this count a search is quicker than handing it to one of Redis's threads
+INLINE_COUNT = 100  # up to this count a search is quicker than handing it to one of Redis's threads
 Shortlists = dict[int, tuple[list[bytes], bool]]  # a group's nearest items, and whether it has further ones
 
 
@@ -27,7 +27,7 @@ class Fanout:
         self._nodes, self._parts, self._sizes = nodes, parts, sizes
         self._timeout, self._strict = timeout, strict
         self._deadline = time.monotonic() + timeout
-        self._last_search = self._deadline - timeout / 5  # leaves time to fetch what a late one has found
+        self._last_search = self._deadline - timeout / 5  # leaves time to fetch the items that were found
         self.records: dict[bytes, bytes | None] = {}  # by element; None for an item that does not exist
         self.degraded = False
 
@@ -35,20 +35,20 @@ class Fanout:
     def expired(self) -> bool:
         return not self._strict and time.monotonic() > self._last_search
 
-    def _ask(self, calls: list[Call], deadline: float, slow: bool = False) -> list[Any]:
+    def _read(self, calls: list[Call], deadline: float, slow: bool = False) -> list[Any]:
         if self._strict:
             return self._nodes.read(calls, self._timeout)
-        replies, whole = self._nodes.ask(calls, self._timeout, deadline, slow)
-        self.degraded |= not whole
+        replies, complete = self._nodes.read_available(calls, self._timeout, deadline, slow)
+        self.degraded |= not complete
         return replies
 
     def fetch(self, elements: Iterable[bytes]) -> None:
-        """Adds to `records`, but for the items of a shard that does not answer."""
+        """Adds to `records`, except the items of a shard that does not answer."""
         wanted, count = defaultdict(list), len(self._parts)
         for element in set(elements).difference(self.records):
             wanted[int(element, 16) % count].append(element)
         calls = [self._parts[at].get(fields) for at, fields in wanted.items()]
-        for fields, reply in zip(wanted.values(), self._ask(calls, self._deadline), strict=True):
+        for fields, reply in zip(wanted.values(), self._read(calls, self._deadline), strict=True):
             if reply:
                 require_state(reply[0])
                 self.records.update(zip(fields, reply[1:], strict=True))
@@ -69,7 +69,10 @@ class Fanout:
             if expression:  # a filtered walk goes on until it has EF items that pass
                 scan, walk = (*query, "FILTER", expression), ("EF", 2 * count, "FILTER-EF", FILTER_EFFORT)
             else:
-                scan, walk = (*query, "NOTHREAD") if count <= BRIEF else query, ("EF", max(EFFORT, count))
+                scan, walk = (
+                    (*query, "NOTHREAD") if count <= INLINE_COUNT else query,
+                    ("EF", max(EFFORT, count)),
+                )
             small = max(count, 2 * FILTER_EFFORT if expression else EXACT_SET)
             for at, part in enumerate(self._parts):
                 if size := self._sizes[at][group]:
@@ -78,15 +81,15 @@ class Fanout:
         return calls
 
     def _count(self, depth: int) -> int:
-        """Items are dealt at random, so a partition seldom holds much more than its share of the nearest."""
+        """Items are spread at random, so a partition seldom holds much more than its share of the nearest."""
         share = depth / len(self._parts)
         return min(depth, int(share + 3 * sqrt(share)) + 2)
 
     def nearest(self, vector: bytes, depth: Depth, filters: dict[int, str]) -> Shortlists:
         """The items of each of those groups that pass its expression and are within the depth."""
         count, calls = self._count(max(depth)), self.searches(vector, max(depth), filters)
-        slow = count > BRIEF or any(filters.values())
-        replies = dict(zip(calls, self._ask(list(calls.values()), self._last_search, slow), strict=True))
+        slow = count > INLINE_COUNT or any(filters.values())
+        replies = dict(zip(calls, self._read(list(calls.values()), self._last_search, slow), strict=True))
         # A walk that ends early has not shown that there is nothing more to find. A scan does.
         scans = {
             place: (slot, (*(word for word in command if word != "NOTHREAD"), "TRUTH"))
@@ -94,7 +97,7 @@ class Fanout:
             if replies[place] is not None and len(replies[place]) < 2 * count and command[-1] != "TRUTH"
         }
         if scans:
-            scanned = zip(scans, self._ask(list(scans.values()), self._last_search, True), strict=True)
+            scanned = zip(scans, self._read(list(scans.values()), self._last_search, True), strict=True)
             replies |= {place: reply for place, reply in scanned if reply is not None}
 
         scored: dict[int, list[tuple[float, bytes]]] = {group: [] for group in filters}

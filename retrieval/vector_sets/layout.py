@@ -1,7 +1,7 @@
 """Where a catalog lives in Redis.
 
-Items are dealt to partitions by their key. A partition is one hash slot, holding a hash of whole items and a
-vector set for each tone. So a change to an item is atomic, and a lost shard takes a like share of each tone.
+Items are assigned to partitions by their key. A partition is one hash slot, holding a hash of whole items and a
+vector set for each tone. So a change to an item is atomic, and a lost shard takes an equal share of each tone.
 """
 
 from dataclasses import dataclass
@@ -85,7 +85,7 @@ class Manifest(msgspec.Struct, frozen=True):
 
 
 def choose_tags(shards: list[Shard], rows: int | None, partitions: int | None) -> tuple[str, ...]:
-    """As many for each shard, spaced evenly over its slots, so that moving a range of slots moves its share."""
+    """A hash tag for each partition. They are spread evenly over the slots, so resharding moves a fair share."""
     if partitions is None:
         least = SHARD_PARTITIONS if len(shards) > 1 else 1
         partitions = len(shards) * max(least, -(-(rows or 0) // (PARTITION_ITEMS * len(shards))))

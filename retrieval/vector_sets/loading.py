@@ -1,7 +1,5 @@
 """Streams items into a draft catalog, a chunk at a time, going on from where an earlier load stopped."""
 
-import secrets
-import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
@@ -12,7 +10,8 @@ from msgspec.structs import replace
 from tqdm import tqdm
 from xxhash import xxh3_128
 
-from evenrank.catalog.attributes import beyond
+from evenrank.catalog.attributes import new_attributes
+from evenrank.catalog.data_folder import new_catalog_name
 from evenrank.catalog.geometry import Geometry
 from evenrank.catalog.items import ItemBatch
 from evenrank.catalog.keys import key_of
@@ -43,7 +42,7 @@ class Loaded:
     resumed: int  # items that an earlier load had stored
 
 
-class _OtherItems(Exception):
+class _CannotResume(Exception):
     """The draft was loaded from something else."""
 
 
@@ -62,11 +61,10 @@ def load(
     if draft and draft.layout.tones == tones and partitions in (None, len(draft.layout.tags)):
         try:
             return _load(registry, draft, batches(), rows)
-        except _OtherItems:
+        except _CannotResume:
             pass
     registry.drop_draft()
-    name = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(3)}"
-    return _load(registry, Draft(Layout(name, tones, tags)), batches(), rows)
+    return _load(registry, Draft(Layout(new_catalog_name(), tones, tags)), batches(), rows)
 
 
 def _load(registry: Registry, earlier: Draft, batches: Iterable[ItemBatch], rows: int | None) -> Loaded:
@@ -89,7 +87,7 @@ def _load(registry: Registry, earlier: Draft, batches: Iterable[ItemBatch], rows
             digest.update(msgspec.json.encode((chunk.ids, chunk.labels, chunk.attributes)))
             digest.update(chunk.vectors.tobytes())
             if number == earlier.sent and digest.hexdigest() != earlier.digest:
-                raise _OtherItems
+                raise _CannotResume
             calls = _calls(parts, chunk, place, kinds)
             place += len(chunk.ids)
             if number <= earlier.stored:
@@ -97,7 +95,7 @@ def _load(registry: Registry, earlier: Draft, batches: Iterable[ItemBatch], rows
                 progress.update(len(chunk.ids))
                 continue
             if earlier.build is not None:  # it was complete, and live changes lie on top
-                raise _OtherItems
+                raise _CannotResume
             if storing:
                 storing.result()
             draft = replace(draft, stored=number - 1, sent=number, digest=digest.hexdigest())
@@ -105,7 +103,7 @@ def _load(registry: Registry, earlier: Draft, batches: Iterable[ItemBatch], rows
         if storing:
             storing.result()
     if number < earlier.sent:
-        raise _OtherItems
+        raise _CannotResume
     if geometry is None:
         raise InputError("there are no items to build a catalog from")
     if earlier.build is None:
@@ -117,14 +115,14 @@ def _load(registry: Registry, earlier: Draft, batches: Iterable[ItemBatch], rows
 
 
 def restore_state(nodes: Nodes, loaded: Loaded, table: ItemTable, applied: int) -> None:
-    """For items that were loaded from a catalog with live changes: what it knows beyond its items."""
+    """After loading a table with live changes, stores its file tones, known attributes and last change."""
     parts, calls = loaded.draft.layout.partitions(), list[Call]()
     for item_id, tone in (table.file_tones or {}).items():
         part = parts[(key := key_of(item_id)) % len(parts)]
         calls.append(
             (part.slot, ("HSET", part.items, file_tone_field(element_of(key)), msgspec.json.encode(tone)))
         )
-    declare_kinds(loaded.kinds, beyond(table.known_attributes(), known_in(loaded.kinds)).items())
+    declare_kinds(loaded.kinds, new_attributes(table.known_attributes(), known_in(loaded.kinds)).items())
     state = msgspec.json.encode(State(applied, loaded.kinds, table.file_tones is not None))
     calls += [(part.slot, ("HSET", part.items, STATE, state)) for part in parts]
     for some in batched(calls, CHUNK_ITEMS, strict=False):

@@ -1,4 +1,4 @@
-"""Redis scans whole sets for a filter that few items pass. Those few answer it for any focal item."""
+"""Caches the items that pass a rare filter. Redis scans whole sets for those, and they suit any focal item."""
 
 from evenrank.catalog.keys import key_of
 from evenrank.retrieval.source import Depth
@@ -9,7 +9,7 @@ MOST_KEPT = 20_000  # filters and items together: a few MB at most
 
 class RareFilters:
     def __init__(self, applied: list[int]) -> None:
-        """Holds only while the partitions have applied just those live changes."""
+        """`applied` is each partition's last live change. The cache is valid until any of them moves on."""
         self.applied = applied
         self._passing: dict[tuple[int, int], list[bytes]] = {}  # by group and expression
         self._kept = 0

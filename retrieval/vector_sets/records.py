@@ -1,4 +1,4 @@
-"""An item as Redis holds it, and a catalog of just the items that one request fetched."""
+"""An item as Redis holds it, and a table of just the items that one request fetched."""
 
 import struct
 from collections.abc import Iterable, Iterator, Mapping
@@ -18,7 +18,7 @@ from evenrank.catalog.tones import Tones
 
 Kinds = dict[str, int]  # for each attribute, which of these it holds
 NUMBERS, LISTS, GAPS = 1, 2, 4  # a gap is an item with no value
-# A record is this, the vector, the id and the document. Records sort as bytes into input order.
+# A record is this header, then the vector, the id and the document. Records sort as bytes into input order.
 _HEAD = struct.Struct(">qqHB")  # place in the input, key, length of the id, group
 
 
@@ -92,8 +92,8 @@ class _Attributes(Mapping[str, Attribute]):
         return len(self._kinds)
 
 
-class Fetched(ItemTable):
-    """Read only. Rows are in input order, as in a whole catalog, so ties fall the same way."""
+class FetchedItems(ItemTable):
+    """Read only. Rows are in input order, as in a snapshot, so ties are broken the same way."""
 
     def __init__(self, tones: Tones, dimensions: int, kinds: Kinds, records: Iterable[bytes]) -> None:
         self.records = records = sorted(records)

@@ -36,7 +36,7 @@ class Draft(msgspec.Struct, frozen=True):
     stored: int = 0  # chunks
     sent: int = 0
     digest: str = ""  # of the items in the chunks sent
-    build: str | None = None  # by whose replacements live changes were put on top, once they have been
+    build: str | None = None  # set once live changes have been applied, to the build that selected them
 
 
 class Published(msgspec.Struct, frozen=True):
@@ -72,7 +72,7 @@ class Registry:
         )
 
     def update(self, **fields: object) -> Published:
-        """One step, which is refused if anyone else has written since this registry last read or wrote."""
+        """A compare-and-set, which is refused if anyone else has written since this registry last read or wrote."""
         published = replace(_decoded(self._seen), **fields)
         if not self._swap(_KEY, self._seen, encoded := msgspec.json.encode(published)):
             raise InputError(
@@ -88,17 +88,17 @@ class Registry:
     def drop_draft(self) -> None:
         if draft := (published := self.read()).draft:
             self.update(draft=None, retired=(*published.retired, draft.layout))
-        self.sweep()
+        self.delete_retired()
 
     def publish(self, manifest: Manifest) -> None:
         published = self.read()
         if not published.draft or published.draft.layout != manifest.layout:
             raise InputError("another build has replaced this one meanwhile; run it again")
         catalogs = (*published.catalogs, manifest)
-        old = tuple(table.layout for table in catalogs[:-KEPT_BUILDS])
+        old = tuple(manifest.layout for manifest in catalogs[:-KEPT_BUILDS])
         self.update(catalogs=catalogs[-KEPT_BUILDS:], draft=None, retired=published.retired + old)
-        with suppress(Unavailable):  # the next build sweeps too
-            self.sweep()
+        with suppress(Unavailable):  # the next build tries again
+            self.delete_retired()
 
     def withdraw(self) -> None:
         """Go back to the catalog before the published one."""
@@ -107,9 +107,9 @@ class Registry:
         self.update(catalogs=tuple(earlier), retired=(*published.retired, undone.layout))
         time.sleep(SWITCH_SECONDS)
         with suppress(Unavailable):
-            self.sweep()
+            self.delete_retired()
 
-    def sweep(self) -> None:
+    def delete_retired(self) -> None:
         if retired := self.read().retired:
             parts = [part for layout in retired for part in layout.partitions()]
             calls = [(part.slot, ("UNLINK", key)) for part in parts for key in (part.items, *part.sets)]

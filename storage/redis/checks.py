@@ -1,4 +1,4 @@
-"""What is asked of a Redis server, checked at start.
+"""The requirements on a Redis server, checked at start.
 
 Hosted servers often withhold CONFIG, and an ACL may deny INFO and ROLE, so each fact has a second source.
 """
@@ -10,35 +10,35 @@ import redis
 
 from evenrank.errors import InputError
 from evenrank.logs import get_logger
-from evenrank.storage.redis.connections import Address, Links
+from evenrank.storage.redis.connections import Address, Connections
 
 CLUSTER_SETTINGS = {"cluster-require-full-coverage": "no", "cluster-allow-reads-when-down": "yes"}
 ACCEPT_LOSS = "set EVENRANK_REDIS_ACCEPT_LOSS=true"
 log = get_logger(__name__)
 
 
-def server_info(links: Links, address: Address, timeout: float, *sections: str) -> dict[str, str]:
-    lines = links.call(address, timeout, "INFO", *sections).decode().splitlines()
+def server_info(connections: Connections, address: Address, timeout: float, *sections: str) -> dict[str, str]:
+    lines = connections.call(address, timeout, "INFO", *sections).decode().splitlines()
     return dict(line.split(":", 1) for line in lines if ":" in line)
 
 
 class Server:
     """What one server says about itself."""
 
-    def __init__(self, links: Links, address: Address, timeout: float) -> None:
-        self._links, self._address, self._timeout = links, address, timeout
+    def __init__(self, connections: Connections, address: Address, timeout: float) -> None:
+        self._connections, self._address, self._timeout = connections, address, timeout
         try:
-            self._info = server_info(links, address, timeout)
+            self._info = server_info(connections, address, timeout)
         except redis.ResponseError:
-            self._info = self._greeting()
+            self._info = self._info_from_hello()
         self.version = tuple(map(int, self._info["redis_version"].split(".")[:2]))
         self.is_sentinel = "sentinel" in (self._info.get("redis_mode"), self._info.get("server_mode"))
         self.is_clustered = self._info.get("cluster_enabled") == "1"
         self.is_replica = self._info.get("role") in ("slave", "replica")
 
-    def _greeting(self) -> dict[str, str]:
+    def _info_from_hello(self) -> dict[str, str]:
         """The answer to HELLO, which no ACL can deny, under INFO's names."""
-        reply = self._links.call(self._address, self._timeout, "HELLO", 2)
+        reply = self._connections.call(self._address, self._timeout, "HELLO", 2)
         said = dict(zip(reply[::2], reply[1::2], strict=True))
         return {
             "redis_version": said[b"version"].decode(),
@@ -47,22 +47,22 @@ class Server:
             "role": said.get(b"role", b"").decode(),
         }
 
-    def ask(self, *command: Any) -> Any:
+    def try_command(self, *command: Any) -> Any:
         """None if the server refuses the command."""
         try:
-            return self._links.call(self._address, self._timeout, *command)
+            return self._connections.call(self._address, self._timeout, *command)
         except redis.ResponseError:
             return None
 
     def setting(self, name: str) -> str | None:
-        reply = self.ask("CONFIG", "GET", name)
+        reply = self.try_command("CONFIG", "GET", name)
         return str(reply[1].decode()) if reply else None
 
     def eviction_policy(self) -> str | None:
         return self._info.get("maxmemory_policy") or self.setting("maxmemory-policy")
 
     def has_replica(self) -> bool:
-        return self._links.count_replicas(self._address, self._timeout) > 0
+        return self._connections.count_replicas(self._address, self._timeout) > 0
 
     def why_not_on_disk(self) -> str:
         """Why this server cannot confirm that a write is on its disk; empty if it can."""
@@ -71,7 +71,7 @@ class Server:
         elif appendonly := self.setting("appendonly"):
             logs_writes = appendonly == "yes"
         elif self.version >= (7, 2):  # without an append-only file, WAITAOF is an error
-            logs_writes = self.ask("WAITAOF", 1, 0, 1) is not None
+            logs_writes = self.try_command("WAITAOF", 1, 0, 1) is not None
         else:
             return "does not say whether it has an append-only file (allow INFO)"
         if not logs_writes:

@@ -1,4 +1,4 @@
-"""The Redis store on a cluster: users, event ids and exposure counts are dealt to buckets on all shards."""
+"""The Redis store on a cluster: users, event ids and exposure counts are spread over buckets on all shards."""
 
 import os
 from collections.abc import Sequence
@@ -10,8 +10,8 @@ from xxhash import xxh3_64_hexdigest
 
 from evenrank.catalog.keys import key_of
 from evenrank.storage.contract import COUNTS, Entry
-from evenrank.storage.records import Event, Remnant
-from evenrank.storage.redis import scripts as scripts
+from evenrank.storage.records import Event, Tombstone
+from evenrank.storage.redis import scripts
 from evenrank.storage.redis.keys import Bucket, journal_call
 from evenrank.storage.redis.nodes import Call, Nodes
 from evenrank.storage.redis.server_store import ServerStore
@@ -40,35 +40,36 @@ class ClusterStore(ServerStore):
             return home.script(scripts.CLAIM, ["claims"], chain(*some))
 
         keys = [int(fingerprint, 16) for fingerprint, _ in claims]
-        return self._deal(keys, claims, call, partial(self._redis.write, repeatable=True))
+        return self._call_buckets(keys, claims, call, partial(self._redis.write, repeatable=True))
 
-    def _forget(self, bucket: Bucket, fingerprints: list[bytes]) -> None:
+    def _delete_event_ids(self, bucket: Bucket, fingerprints: list[bytes]) -> None:
         calls = [self._bucket(int(one, 16)).call("HDEL", "claims", one) for one in fingerprints]
         self._redis.write(calls, repeatable=True)
-        super()._forget(bucket, fingerprints)
+        super()._delete_event_ids(bucket, fingerprints)
 
-    def restore(self, kind: Remnant, pairs: Sequence[tuple[Any, Any]]) -> None:
+    def restore(self, kind: Tombstone, pairs: Sequence[tuple[Any, Any]]) -> None:
         if kind == "seen":
             # An id that is still unclaimed has no event, and so no user: it goes to its own bucket.
             owned = self._claim([(key, int(key, 16) % BUCKETS) for key, _ in pairs])
             pairs = list(compress(pairs, owned))
         super().restore(kind, pairs)
 
-    # Every worker writes exposure counts all the time, so their journal holds only the names of the bodies.
+    # Every worker writes exposure counts all the time, which would overload the shard with their journal.
+    # So the bodies are spread over the buckets, and the journal holds only their names.
 
-    def _lodge(self, keys: list[str], bodies: list[bytes]) -> list[bytes]:
+    def _store_bodies(self, keys: list[str], bodies: list[bytes]) -> list[bytes]:
         """A retry gets the same names, and so leaves no stray body."""
         names = [xxh3_64_hexdigest(key.encode()).encode() for key in keys]
-        calls = [self._lodged("SET", name, body) for name, body in zip(names, bodies, strict=True)]
+        calls = [self._body_call("SET", name, body) for name, body in zip(names, bodies, strict=True)]
         self._redis.write(calls, repeatable=True)
         return names
 
-    def _lodged(self, command: str, name: bytes, *arguments: bytes) -> Call:
+    def _body_call(self, command: str, name: bytes, *arguments: bytes) -> Call:
         return self._bucket(int(name, 16)).call(command, f"counts:{name.decode()}", *arguments)
 
     def append(self, topic: str, entries: Sequence[tuple[str, bytes]], once: bool = False) -> None:
         if topic == COUNTS:
-            names = self._lodge([key for key, _ in entries], [body for _, body in entries])
+            names = self._store_bodies([key for key, _ in entries], [body for _, body in entries])
             entries = [(key, name) for (key, _), name in zip(entries, names, strict=True)]
         super().append(topic, entries, once)
 
@@ -77,7 +78,7 @@ class ClusterStore(ServerStore):
             return super().read(topic, after, limit)
         for _ in range(2):  # a squash may remove bodies between the two steps
             entries = super().read(topic, after, limit)
-            bodies = self._redis.read([self._lodged("GET", entry.body) for entry in entries])
+            bodies = self._redis.read([self._body_call("GET", entry.body) for entry in entries])
             if None not in bodies:
                 break
         pairs = zip(entries, bodies, strict=True)
@@ -86,8 +87,8 @@ class ClusterStore(ServerStore):
     def squash(self, topic: str, through: int, body: bytes) -> None:
         if topic != COUNTS:
             return super().squash(topic, through, body)
-        (name,) = self._lodge([os.urandom(8).hex()], [body])
+        (name,) = self._store_bodies([os.urandom(8).hex()], [body])
         call = journal_call(scripts.SQUASH, topic, (through, name, "report"))
         dropped = self._redis.write([call])[0]
-        self._redis.write([self._lodged("UNLINK", name) for name in dropped], repeatable=True)
+        self._redis.write([self._body_call("UNLINK", name) for name in dropped], repeatable=True)
         return None

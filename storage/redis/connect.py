@@ -14,12 +14,3 @@ def connect_redis(url: str, timeout: float, accept_loss: bool = False) -> Server
         store = ClusterStore(nodes) if nodes.topology.clustered else ServerStore(nodes)
         on_failure.pop_all()
     return store
-
-
-def open_redis(url: str, timeout: float) -> ServerStore:
-    """Whichever store is there. One that has to be a data folder's is opened by `open_redis_store`."""
-    with ExitStack() as on_failure:
-        store = on_failure.enter_context(closing(connect_redis(url, timeout)))
-        store.establish()
-        on_failure.pop_all()
-    return store

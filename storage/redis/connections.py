@@ -18,8 +18,9 @@ from evenrank.errors import InputError
 Address = tuple[str, int]
 Command = tuple[Any, ...]
 _PLAIN = {"protocol": 2, "driver_info": None, "socket_read_size": 1 << 17}  # no handshake; few reads
-GRACE = 0.01  # for an answer that has arrived while this process was busy, or waiting for another
-NEARLY = 0.95  # with this share of its own timeout left, a socket keeps it, which spares two system calls
+MIN_READ_SECONDS = 0.01  # even past the deadline, as the reply may have arrived while this process was busy
+# Changing a socket's timeout costs two system calls, so it is left alone if this share of it still remains.
+KEEP_TIMEOUT_SHARE = 0.95
 FRESH_SECONDS = 0.05  # a connection that was used so recently is taken to be open
 _BAD_URL = (
     "the Redis URL (EVENRANK_REDIS_URL) is not usable; write it as redis://USER:PASSWORD@HOST:PORT/DB, "
@@ -28,15 +29,15 @@ _BAD_URL = (
 
 
 def replies_to(connection: Any, count: int, deadline: float) -> list[Any]:
-    """An error that Redis answers with is a reply like any other. A lost connection is raised."""
+    """Redis's error replies are returned as exception objects. A lost connection raises."""
     replies: list[Any] = []
     for _ in range(count):
         left = deadline - time.monotonic()
         try:
-            if NEARLY < left / connection.socket_timeout <= 1:
+            if KEEP_TIMEOUT_SHARE < left / connection.socket_timeout <= 1:
                 replies.append(connection.read_response())
             else:
-                replies.append(connection.read_response(timeout=max(GRACE, left)))
+                replies.append(connection.read_response(timeout=max(MIN_READ_SECONDS, left)))
         except redis.ResponseError as error:
             replies.append(error.with_traceback(None))
     return replies
@@ -53,7 +54,7 @@ def _options_of(url: str) -> dict[str, Any]:
     raise InputError(_BAD_URL)
 
 
-class Links:
+class Connections:
     def __init__(self, url: str) -> None:
         self._options = _options_of(url)
         self._kind = self._options.pop("connection_class", redis.Connection)
@@ -61,7 +62,7 @@ class Links:
         self._idle: dict[tuple[Address, float], deque[tuple[Any, float]]] = defaultdict(deque)
 
     def take(self, address: Address, timeout: float) -> Any:
-        """A connection for the caller alone. It is given back with every reply read, or else dropped."""
+        """A connection for one caller, who must give it back only after reading every reply."""
         try:
             connection, since = self._idle[address, timeout].pop()
         except IndexError:
@@ -110,7 +111,7 @@ class Links:
     def close(self) -> None:
         """Closes the idle connections. A later call opens new ones."""
         for idle in list(self._idle.values()):
-            with suppress(IndexError):  # until it is empty, whoever empties it
+            with suppress(IndexError):  # another thread may take the last one
                 while True:
                     idle.pop()[0].disconnect()
 

@@ -1,6 +1,6 @@
-"""The Redis store's writes, each one Lua script and so all or none.
+"""The Redis store's writes, each as one Lua script, which makes it atomic.
 
-Every key that a script uses is among its KEYS, so that Redis can hold it back while their slot moves.
+Every key that a script uses is among its KEYS, so that Redis can postpone the script while their slot moves.
 A script that may find nothing to do still writes: WAIT then covers the earlier write that it relies on.
 """
 
@@ -11,7 +11,7 @@ def _for_each_row(width: int, step: str) -> str:
     """A script that does `step` for each row of ARGV, which starts with a user, a time and a body.
 
     KEYS are the bucket's erased users, its users, its seen event ids and its count of rows; then the users' own.
-    Redis answers nobody meanwhile, so what can be asked or written for many rows at once is.
+    A script blocks Redis, so it reads and writes many rows with one command wherever it can.
     """
     return f"""
 local rows, answers = #ARGV / {width}, {{}}
@@ -108,8 +108,8 @@ ADD_EVENTS = (
     + "write_states() return answers"
 )
 
-# KEYS are the bucket's users and its count of rows, then one user's state. ARGV are that user, whether to pass
-# over a user who has no state, and three for each mark.
+# KEYS are the bucket's users and its count of rows, then one user's state. ARGV are that user, whether to
+# skip a user who has no state, and three values for each mark.
 RESTORE_MARKS = (
     _MARKS
     + """

@@ -10,15 +10,15 @@ from evenrank.catalog.keys import key_of
 from evenrank.errors import InputError
 from evenrank.storage import records
 from evenrank.storage.contract import CONTROL, ITEMS, Entry
-from evenrank.storage.records import NOBODY, Event, ListRecord, Mark, MarkKind, Remnant, UserState
-from evenrank.storage.redis import scripts as scripts
+from evenrank.storage.records import NOBODY, Event, ListRecord, Mark, MarkKind, Tombstone, UserState
+from evenrank.storage.redis import scripts
 from evenrank.storage.redis.identity import IdentifiedNodes
 from evenrank.storage.redis.keys import STATE_KEYS, STORE_KEY, Bucket, journal_call, keys_of_user
 from evenrank.storage.redis.nodes import Call, Nodes
 from evenrank.storage.redis.topology import slot_of
 
 FORMAT, _FORMAT_KEY = 2, "evenrank:format"
-PAGE, USERS_PAGE = 5_000, 200  # a little at a time, as Redis does one thing at once
+PAGE, USERS_PAGE = 5_000, 200  # small, because Redis serves nobody else during a command
 _BUCKET_KEYS = "erased", "users", "seen", "writes"
 _MARK_KINDS: dict[str, MarkKind] = {"s": "save", "h": "hide"}
 
@@ -42,13 +42,13 @@ class ServerStore:
         self._redis.establish(accept_gaps)
         self.identity = self._redis.identity
         if self.format == 1:
-            self._date_marks()
+            self._add_times_to_marks()
         if self.format < FORMAT:
             self._redis.write([_format_call("SET", FORMAT)], repeatable=True)
             self.format = FORMAT
 
-    def _date_marks(self) -> None:
-        """Format 1 kept states with no times. The events have them; a save whose event has expired goes."""
+    def _add_times_to_marks(self) -> None:
+        """Format 1 kept no times, so they are taken from the events. A save whose event has expired is dropped."""
         for bucket, users in self._user_pages():
             states = {user: state for user, state in zip(users, self._states(users), strict=True) if state}
             logs = self._redis.read([bucket.call("ZRANGE", f"events:{user}", 0, -1) for user in states])
@@ -59,7 +59,7 @@ class ServerStore:
                 marks = [mark for body in bodies if (mark := records.decode_event(body).mark(user))]
                 marks.sort(key=lambda mark: arrival.get(mark.item, -1))
                 marks += records.undated_hides(user, hidden)
-                calls.append(self._restoring(user, marks, unless_erased=True))
+                calls.append(self._restore_call(user, marks, unless_erased=True))
             self._redis.write(calls, repeatable=True)
 
     def verify(self) -> None:
@@ -69,27 +69,27 @@ class ServerStore:
         """Until `establish`, a service that is running on this store takes no writes."""
         self._redis.suspend()
 
-    def _ask(self, call: Call) -> Any:
+    def _read_one(self, call: Call) -> Any:
         return self._redis.read([call])[0]
 
     def _bucket(self, key: int) -> Bucket:
         return self._buckets[key % len(self._buckets)]
 
-    def _deal[Row](
+    def _call_buckets[Row](
         self,
         keys: Sequence[int],
         rows: Sequence[Row],
         call: Callable[[Bucket, Sequence[Row]], Call],
         send: Callable[[list[Call]], list[Any]],
     ) -> list[Any]:
-        """Makes one call to each bucket, of the rows whose keys are its. Returns the answer for each row."""
+        """Groups the rows by their keys' buckets and makes one call to each. Returns each row's answer."""
         if len(self._buckets) == 1 and rows:
             return list(send([call(self._buckets[0], rows)])[0])
-        dealt = defaultdict(list)
+        by_bucket = defaultdict(list)
         for at, key in enumerate(keys):
-            dealt[self._bucket(key)].append(at)
-        replies = send([call(bucket, [rows[at] for at in some]) for bucket, some in dealt.items()])
-        answers = dict(chain.from_iterable(map(zip, dealt.values(), replies, strict=True)))
+            by_bucket[self._bucket(key)].append(at)
+        replies = send([call(bucket, [rows[at] for at in some]) for bucket, some in by_bucket.items()])
+        answers = dict(chain.from_iterable(map(zip, by_bucket.values(), replies, strict=True)))
         return list(map(answers.get, range(len(rows))))
 
     def add_events(self, events: Sequence[Event]) -> list[bool]:
@@ -109,7 +109,10 @@ class ServerStore:
 
         users = [key_of(event.user_id) for event in events]
         return list(
-            map(bool, self._deal(users, list(zip(users, events, strict=True)), call, self._redis.write))
+            map(
+                bool,
+                self._call_buckets(users, list(zip(users, events, strict=True)), call, self._redis.write),
+            )
         )
 
     def add_lists(self, lists: Sequence[ListRecord]) -> None:
@@ -118,14 +121,14 @@ class ServerStore:
             return bucket.script(scripts.ADD_LISTS, keys, chain(*some))
 
         rows = [(key_of(record.user_id), record.ts, records.encode(record)) for record in lists]
-        self._deal([row[0] for row in rows], rows, call, self._redis.write)
+        self._call_buckets([row[0] for row in rows], rows, call, self._redis.write)
 
     def users(self, user_ids: Sequence[str]) -> list[UserState]:
         states = self._states(list(map(key_of, user_ids)))
         return [UserState.from_digits(*state.decode().split("|")) if state else NOBODY for state in states]
 
     def _states(self, users: list[int]) -> list[bytes | None]:
-        return self._deal(users, users, Bucket.states, self._redis.read)
+        return self._call_buckets(users, users, Bucket.states, self._redis.read)
 
     def erase(self, user_id: str, now: float) -> None:
         user = key_of(user_id)
@@ -136,7 +139,9 @@ class ServerStore:
     def _user_pages(self) -> Iterator[tuple[Bucket, list[int]]]:
         for bucket in self._buckets:
             start = b"-"
-            while users := self._ask(bucket.call("ZRANGEBYLEX", "users", start, "+", "LIMIT", 0, USERS_PAGE)):
+            while users := self._read_one(
+                bucket.call("ZRANGEBYLEX", "users", start, "+", "LIMIT", 0, USERS_PAGE)
+            ):
                 yield bucket, list(map(int, users))
                 start = b"(" + users[-1]
 
@@ -157,17 +162,17 @@ class ServerStore:
             keys = ["users", *chain.from_iterable(map(keys_of_user, users))]
             self._redis.write([bucket.script(scripts.EXPIRE, keys, (before, *users))], repeatable=True)
         for bucket in self._buckets:
-            while old := self._ask(bucket.call("ZRANGEBYSCORE", "seen", *older, "LIMIT", 0, PAGE)):
-                self._forget(bucket, old)
+            while old := self._read_one(bucket.call("ZRANGEBYSCORE", "seen", *older, "LIMIT", 0, PAGE)):
+                self._delete_event_ids(bucket, old)
 
-    def _forget(self, bucket: Bucket, fingerprints: list[bytes]) -> None:
+    def _delete_event_ids(self, bucket: Bucket, fingerprints: list[bytes]) -> None:
         self._redis.write([bucket.call("ZREM", "seen", *fingerprints)], repeatable=True)
 
     def append(self, topic: str, entries: Sequence[tuple[str, bytes]], once: bool = False) -> None:
         self._redis.write([journal_call(scripts.APPEND, topic, chain([int(once)], *entries))])
 
     def read(self, topic: str, after: int = 0, limit: int = 1000) -> list[Entry]:
-        found = self._ask(journal_call(scripts.READ, topic, (after, limit), "EVAL_RO"))
+        found = self._read_one(journal_call(scripts.READ, topic, (after, limit), "EVAL_RO"))
         return [Entry(sequence, key.decode(), body) for sequence, key, body in found]
 
     def squash(self, topic: str, through: int, body: bytes) -> None:
@@ -176,12 +181,12 @@ class ServerStore:
     def close(self) -> None:
         self.nodes.close()
 
-    def remnants(self, kind: Remnant) -> Iterator[list[tuple[Any, Any]]]:
+    def tombstones(self, kind: Tombstone) -> Iterator[list[tuple[Any, Any]]]:
         command, typed = ("ZSCAN", bytes.decode) if kind == "seen" else ("HSCAN", int)
         for bucket in self._buckets:
             cursor: bytes | None = None
             while cursor != b"0":
-                cursor, found = self._ask(bucket.call(command, kind, cursor or 0, "COUNT", PAGE))
+                cursor, found = self._read_one(bucket.call(command, kind, cursor or 0, "COUNT", PAGE))
                 yield list(zip(map(typed, found[::2]), map(float, found[1::2]), strict=True))
 
     def marks(self) -> Iterator[list[Mark]]:
@@ -202,9 +207,9 @@ class ServerStore:
 
     def is_empty(self) -> bool:
         journals = (self.read(topic, 0, 1) for topic in (ITEMS, CONTROL))
-        return not (any(journals) or any(self._user_pages()) or any(self.remnants("erased")))
+        return not (any(journals) or any(self._user_pages()) or any(self.tombstones("erased")))
 
-    def restore(self, kind: Remnant, pairs: Sequence[tuple[Any, Any]]) -> None:
+    def restore(self, kind: Tombstone, pairs: Sequence[tuple[Any, Any]]) -> None:
         if kind == "seen":
             calls = [self._bucket(int(key, 16)).call("ZADD", "seen", "NX", ts, key) for key, ts in pairs]
         else:
@@ -215,9 +220,9 @@ class ServerStore:
         by_user = defaultdict(list)
         for mark in marks:
             by_user[mark.user].append(mark)
-        self._redis.write([self._restoring(user, own) for user, own in by_user.items()], repeatable=True)
+        self._redis.write([self._restore_call(user, own) for user, own in by_user.items()], repeatable=True)
 
-    def _restoring(self, user: int, marks: Sequence[Mark], unless_erased: bool = False) -> Call:
+    def _restore_call(self, user: int, marks: Sequence[Mark], unless_erased: bool = False) -> Call:
         words = chain.from_iterable((_field(mark), mark.ts, int(mark.active)) for mark in marks)
         keys = ["users", "writes", *keys_of_user(user, STATE_KEYS)]
         return self._bucket(user).script(scripts.RESTORE_MARKS, keys, (user, int(unless_erased), *words))
@@ -232,7 +237,7 @@ class ServerStore:
             cursor: bytes | None = None
             while cursor != b"0":
                 scan = "SCAN", cursor or 0, "MATCH", pattern, "COUNT", PAGE
-                cursor, names = self._ask((shard.ranges[0].start, scan))
+                cursor, names = self._read_one((shard.ranges[0].start, scan))
                 yield [key for name in names if (key := STORE_KEY.fullmatch(name.decode(errors="replace")))]
 
     def clear(self, kept_topic: str | None = None) -> None:

@@ -11,11 +11,11 @@ from weakref import WeakSet
 
 import redis
 
-from evenrank.storage.redis.connections import Address, Links
+from evenrank.storage.redis.connections import Address, Connections
 
 SLOTS = 16384
 PROBE_SECONDS = 0.5
-CALM_SECONDS, ALERT_SECONDS = 1.0, 0.1  # between looks at the cluster
+POLL_SECONDS, FAST_POLL_SECONDS = 1.0, 0.1  # between readings of the map; fast while a node is down
 
 
 def slot_of(tag: str) -> int:
@@ -30,7 +30,9 @@ def tag_in(slots: Sequence[int]) -> str:
 @dataclass
 class Shard:
     primary: Address
-    replicas: list[Address] = field(default_factory=list)  # but for those that the cluster has given up on
+    replicas: list[Address] = field(
+        default_factory=list
+    )  # without those that the cluster has marked as failed
     ranges: list[range] = field(default_factory=list)
 
 
@@ -55,15 +57,15 @@ def parse_nodes(listing: str, asked: Address) -> list[Shard]:
 class Topology:
     """One server counts as one shard. For a cluster, a thread follows failovers and moving slots."""
 
-    def __init__(self, links: Links, clustered: bool) -> None:
-        self._links, self.clustered = links, clustered
-        self.silent: set[Address] = set()  # nodes that failed to answer, and have not answered since
-        self.excused: set[Address] = set()  # replicas that are stopped or still copying, so not waited for
+    def __init__(self, connections: Connections, clustered: bool) -> None:
+        self._connections, self.clustered = connections, clustered
+        self.unresponsive: set[Address] = set()  # failed to answer, and have not answered since
+        self.offline_replicas: set[Address] = set()  # stopped or still copying, so writes do not wait
         self.shards: list[Shard] = []
-        self._adopt([Shard(links.seed, [], [range(SLOTS)])])
+        self._adopt([Shard(connections.seed, [], [range(SLOTS)])])
         self._closed = False
         if clustered:
-            self._look(links.seed)
+            self._read_map(connections.seed)
         self._start()
         _open.add(self)
 
@@ -83,49 +85,49 @@ class Topology:
     def addresses(self) -> list[Address]:
         return [address for shard in self.shards for address in (shard.primary, *shard.replicas)]
 
-    def doubt(self, address: Address | None = None) -> None:
-        """Have the map read again, and pass over that node until it answers."""
+    def recheck(self, address: Address | None = None) -> None:
+        """Read the map of slots again soon, and avoid that node until it answers."""
         if address and self.clustered:
-            self.silent.add(address)
+            self.unresponsive.add(address)
         self._wake.set()
 
-    def excuse_if_out(self, replica: Address) -> None:
-        """A replica that merely hangs is not excused: it could come back and be promoted."""
+    def check_replica(self, replica: Address) -> None:
+        """A replica that only hangs does not count as offline: it could come back and be promoted."""
         try:
-            role = self._links.call(replica, PROBE_SECONDS, "ROLE")
-            out = role[0] == b"slave" and role[3] in (b"handshake", b"sync")
+            role = self._connections.call(replica, PROBE_SECONDS, "ROLE")
+            offline = role[0] == b"slave" and role[3] in (b"handshake", b"sync")
         except redis.RedisError as error:
-            out = isinstance(error, redis.ConnectionError)
-        (self.excused.add if out else self.excused.discard)(replica)
+            offline = isinstance(error, redis.ConnectionError)
+        (self.offline_replicas.add if offline else self.offline_replicas.discard)(replica)
 
-    def _look(self, address: Address) -> None:
-        listing = self._links.call(address, PROBE_SECONDS, "CLUSTER", "NODES")
+    def _read_map(self, address: Address) -> None:
+        listing = self._connections.call(address, PROBE_SECONDS, "CLUSTER", "NODES")
         self._adopt(parse_nodes(listing.decode(), address))
 
     def _watch(self) -> None:
         for turn in count():
-            self._wake.wait(ALERT_SECONDS if self.silent or self.excused else CALM_SECONDS)
+            self._wake.wait(FAST_POLL_SECONDS if self.unresponsive or self.offline_replicas else POLL_SECONDS)
             if self._closed:
-                return self._links.close()
+                return self._connections.close()
             self._wake.clear()
             known = self.addresses()
-            self.silent.intersection_update(known)
-            self.excused.intersection_update(known)
-            for address in list(self.silent):
+            self.unresponsive.intersection_update(known)
+            self.offline_replicas.intersection_update(known)
+            for address in list(self.unresponsive):
                 with suppress(redis.RedisError):
-                    self._links.call(address, PROBE_SECONDS, "PING")
-                    self.silent.discard(address)
-            for address in list(self.excused):
-                self.excuse_if_out(address)
+                    self._connections.call(address, PROBE_SECONDS, "PING")
+                    self.unresponsive.discard(address)
+            for address in list(self.offline_replicas):
+                self.check_replica(address)
             # Nodes take turns, so that one which is cut off cannot keep this process on an old map.
             start = turn % len(known)
-            in_turn = [*known[start:], *known[:start], self._links.seed]
-            for address in sorted(in_turn, key=self.silent.__contains__):
+            in_turn = [*known[start:], *known[:start], self._connections.seed]
+            for address in sorted(in_turn, key=self.unresponsive.__contains__):
                 try:
-                    self._look(address)
+                    self._read_map(address)
                     break
                 except redis.RedisError:
-                    self.silent.add(address)
+                    self.unresponsive.add(address)
         return None
 
     def close(self) -> None:
@@ -137,7 +139,7 @@ class Topology:
 def _after_fork() -> None:
     """A child has none of its parent's threads, and must not read its parent's sockets."""
     for topology in _open:
-        topology._links.close()  # redis-py shuts a socket down only in the process that opened it
+        topology._connections.close()  # redis-py shuts a socket down only in the process that opened it
         topology._start()
 
 

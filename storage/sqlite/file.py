@@ -55,9 +55,8 @@ class SqliteFile:
 
     def _make_private(self) -> None:
         """Creates the file if need be. SQLite gives the same mode to the files that it adds beside it."""
-        with suppress(
-            FileExistsError
-        ):  # never opened here: closing it would drop this process's SQLite locks
+        # An existing file must not be opened here: closing it would drop this process's SQLite locks.
+        with suppress(FileExistsError):
             self.path.touch(0o600, exist_ok=False)
         for file in files_of(self.path):
             with suppress(FileNotFoundError, PermissionError):  # only its owner may change it
@@ -113,27 +112,26 @@ class SqliteFile:
             last = rows[-1][0]
 
     @contextmanager
-    def alone(self) -> Iterator[sqlite3.Connection]:
+    def locked(self) -> Iterator[sqlite3.Connection]:
         with write_lock(self.path):
             yield self._db()
 
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
-        with self.alone() as db, db:
+        with self.locked() as db, db:
             db.execute("BEGIN IMMEDIATE")
             yield db
 
     def disconnect(self) -> None:
-        """After a rare, large job: this thread's connection would keep its pages and its last values."""
-        with self.alone() as db:
+        """Closes this thread's connection after a large job, to free its cached pages and values."""
+        with self.locked() as db:
             self._connections.remove(db)
             del self._local.db
             db.close()
 
     def close(self) -> None:
-        with (
-            nullcontext() if self._read_only else write_lock(self.path)
-        ):  # the last to close makes a checkpoint
+        # The last connection to close makes a checkpoint, which is a write.
+        with nullcontext() if self._read_only else write_lock(self.path):
             while self._connections:
                 self._connections.pop().close()
 

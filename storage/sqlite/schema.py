@@ -35,7 +35,7 @@ def _add_inbox(db: sqlite3.Connection) -> None:
 
 
 def _add_identity_and_marks(db: sqlite3.Connection) -> None:
-    """Saves get their times from the events. One whose event has expired is past retention, and goes."""
+    """Saves get their times from the events. One whose event has expired is past retention, and is dropped."""
     db.execute("CREATE TABLE identity (id TEXT)")
     db.execute("INSERT INTO identity VALUES (?)", (secrets.token_hex(8),))
     for statement in user_marks.TABLES:

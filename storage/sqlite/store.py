@@ -11,14 +11,14 @@ from evenrank.catalog.keys import key_of
 from evenrank.errors import InputError, Unavailable
 from evenrank.storage import records
 from evenrank.storage.contract import CONTROL, ITEMS, Entry
-from evenrank.storage.records import NOBODY, Event, ListRecord, Mark, Remnant, UserState
+from evenrank.storage.records import NOBODY, Event, ListRecord, Mark, Tombstone, UserState
 from evenrank.storage.sqlite import inbox, schema, user_marks
 from evenrank.storage.sqlite.file import SqliteFile, insert, look_up
 from evenrank.storage.sqlite.schema import FORMAT, SEGMENT
 
 _DELETED_AT_ONCE = 16
 _IDENTITY = "SELECT id FROM identity"
-_REMNANTS = {"erased": ("erased", "user", "until"), "seen": ("seen", "fingerprint", "ts")}
+_TOMBSTONES = {"erased": ("erased", "user", "until"), "seen": ("seen", "fingerprint", "ts")}
 
 
 class SqliteStore:
@@ -31,7 +31,7 @@ class SqliteStore:
         """
         self._file, self._inbox = SqliteFile(path, timeout, read_only), inbox.Inbox()
         if not read_only:
-            with self._file.alone() as db:
+            with self._file.locked() as db:
                 if (version := self._format()) < FORMAT:
                     schema.upgrade(db, version)
         if (version := self._format()) > FORMAT:
@@ -115,11 +115,11 @@ class SqliteStore:
                     f"DELETE FROM {table} WHERE {SEGMENT} IN segments AND user = ?",
                     (user,),
                 )
-        with self._file.alone() as db:
+        with self._file.locked() as db:
             db.execute("PRAGMA wal_checkpoint(TRUNCATE)")  # the write-ahead log holds old copies of the pages
 
     def events(self) -> Iterator[list[Event]]:
-        # One statement, so that an event which is filed meanwhile comes once.
+        # One statement, so that an event which is flushed from the inbox meanwhile is read exactly once.
         (newest,), *waiting = self._file.query(
             "SELECT max(id) FROM events UNION ALL SELECT body FROM inbox WHERE body NOT NULL"
         )
@@ -133,8 +133,8 @@ class SqliteStore:
         for rows in self._file.pages("lists", "id", "body", "id <= ?", newest):
             yield [records.decode_list(body) for _, body in rows]
 
-    def remnants(self, kind: Remnant) -> Iterator[list[tuple[Any, Any]]]:
-        yield from self._file.pages(*_REMNANTS[kind])
+    def tombstones(self, kind: Tombstone) -> Iterator[list[tuple[Any, Any]]]:
+        yield from self._file.pages(*_TOMBSTONES[kind])
         if kind == "seen":
             yield self._file.query("SELECT fingerprint, ts FROM inbox")
 
@@ -166,13 +166,13 @@ class SqliteStore:
         return float(max((rows[0][0] or 0 for rows in newest), default=0))
 
     def _tables(self, *names: str) -> list[str]:
-        """Those of them that there are: a file that is opened read-only may have any format."""
+        """Those of these tables that exist. A file that is opened read-only may have an older format."""
         return [name for (name,) in self._file.query("SELECT name FROM sqlite_schema") if name in names]
 
     def expire(self, before: float) -> None:
         """A little at a time, so that other writers get their turn."""
         with self._writing() as db:
-            self._inbox.file(db)
+            self._inbox.flush(db)
         for table, key in (("lists", "id"), ("events", "id"), ("seen", "fingerprint")):
             for rows in self._file.pages(table, key, "ts", "ts < ?", before):
                 statement = f"DELETE FROM {table} WHERE {key} BETWEEN ? AND ? AND ts < ?"

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from evenrank.catalog.keys import KeyIndex
 from evenrank.catalog.reading import CatalogFile, ReadOptions, tables
+from evenrank.catalog.reading.ids import repeated
 from evenrank.errors import InputError
 
 FORMATS = ["csv", "jsonl", "parquet"]

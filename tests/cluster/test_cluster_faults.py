@@ -14,8 +14,8 @@ import redis
 from evenrank.catalog.reading import CatalogFile
 from evenrank.errors import Unavailable
 from evenrank.jobs.build import build
-from evenrank.storage.redis.connect import open_redis
 from tests.cluster.nodes import DEPLOY
+from tests.redis_store import open_redis
 from tests.running import Process, Service, eventually, program
 from tests.storage.test_store_contract import event
 

@@ -19,8 +19,8 @@ from evenrank.jobs.build import build, roll_back
 from evenrank.retrieval.vector_sets import loading, registry
 from evenrank.storage import journals
 from evenrank.storage.contract import ITEMS, read_all
-from evenrank.storage.redis.connect import open_redis
 from tests.catalogs import clustered
+from tests.redis_store import open_redis
 from tests.running import EVENRANK, Process, Service, eventually, run
 
 

@@ -20,7 +20,7 @@ from evenrank.jobs.adopt import adopt_store
 from evenrank.jobs.migrate import migrate
 from evenrank.storage.open_store import open_store
 from evenrank.storage.records import encode
-from evenrank.storage.redis.connect import open_redis
+from tests.redis_store import open_redis
 from tests.running import Redis, Service, eventually, run
 from tests.storage.test_store_contract import FIRST_FORMAT, event, stored
 
