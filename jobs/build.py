@@ -12,15 +12,14 @@ from evenrank.catalog.reading import CatalogFile
 from evenrank.catalog.snapshot import load_snapshot, write_snapshot
 from evenrank.engine.live_changes import apply_changes
 from evenrank.engine.settings import Settings
-from evenrank.errors import InputError, Unavailable
-from evenrank.jobs.build_checks import refuse_if_unfit
+from evenrank.errors import InputError
 from evenrank.jobs.load import load_catalog, roll_back_catalog
-from evenrank.jobs.reconcile import BuildOptions, Built, PublishedItems, Reconciler
+from evenrank.jobs.reconcile import NO_RELEASE, BuildOptions, Built, PublishedItems, Reconciler
 from evenrank.retrieval.snapshot_index import index_snapshot
 from evenrank.retrieval.vector_sets.registry import JOB_TIMEOUT
 from evenrank.storage.build_history import BuildHistory
 from evenrank.storage.contract import Store
-from evenrank.storage.open_store import open_redis_store, open_sqlite_store
+from evenrank.storage.open_store import open_redis_store, open_store
 
 
 def build(
@@ -48,22 +47,15 @@ def build(
         lock = folder.lock("build").acquire(blocking=False)
     except Timeout:
         raise InputError(f"another build is running in {data}; wait for it to end") from None
-    with lock, closing(_open_store(data, settings)) as store:
+    with lock, closing(open_store(data, settings, JOB_TIMEOUT)) as store:
         return _build_snapshot(source, folder, store, settings, options)
-
-
-def _open_store(data: Path, settings: Settings) -> Store:
-    """A job can wait for the store far longer than a request can."""
-    if settings.redis_url:
-        return open_redis_store(data, settings, JOB_TIMEOUT)
-    return open_sqlite_store(data, JOB_TIMEOUT)
 
 
 def _build_snapshot(
     source: CatalogFile, folder: DataFolder, store: Store, settings: Settings, options: BuildOptions
 ) -> Built:
     def last() -> Release:
-        return next(reversed(folder.releases()), Release("", 0))
+        return next(reversed(folder.releases()), NO_RELEASE)
 
     reconciler = Reconciler(source, store, options, partial(_published_items, folder))
     with folder.draft("build") as draft:
@@ -75,12 +67,9 @@ def _build_snapshot(
         with folder.lock():  # so that no rollback changes which file was the previous one
             reconciled = reconciler.reconcile(last())
             apply_changes(catalog, reconciled.changes)
-            refuse_if_unfit(catalog, settings, reconciled.lost_attributes)
             release = Release(draft.name, items, build=reconciled.build, built=reconciled.time)
-            reconciler.save(reconciled)
-            folder.publish([*folder.releases(), release], draft)
-            with suppress(Unavailable):  # the build counts without this, and the next one makes up for it
-                reconciler.history.commit(release.build)
+            switch = partial(folder.publish, [*folder.releases(), release], draft)
+            reconciler.publish(reconciled, catalog, settings, switch)
     return Built(release, catalog.dimensions, geometry.counts.tolist(), attributes, reconciled.live)
 
 
@@ -97,10 +86,7 @@ def roll_back(data: Path, settings: Settings) -> Release:
         with closing(open_redis_store(data, settings, JOB_TIMEOUT)) as shared:
             return roll_back_catalog(shared)
     (folder := DataFolder(data)).current()  # a mistyped folder does not get an empty store
-    with closing(_open_store(data, settings)) as store, folder.lock():
-        *earlier, undone = folder.releases()
-        if not earlier:
-            raise InputError(f"{data} holds no earlier build to roll back to")
-        BuildHistory(store).undo(undone, earlier[-1])
+    with closing(open_store(data, settings, JOB_TIMEOUT)) as store, folder.lock():
+        earlier = BuildHistory(store).undo_last(folder.releases(), str(data))
         folder.publish(earlier)
     return earlier[-1]

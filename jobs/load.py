@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 
 from msgspec.structs import replace
@@ -11,9 +11,9 @@ from evenrank.catalog.data_folder import DataFolder, Release
 from evenrank.catalog.reading import CatalogFile
 from evenrank.engine.live_changes import known_attributes, open_catalog, unrecorded_file
 from evenrank.engine.settings import Settings
-from evenrank.errors import InputError, Unavailable
+from evenrank.errors import Unavailable
 from evenrank.jobs.build_checks import refuse_if_unfit
-from evenrank.jobs.reconcile import BuildOptions, Built, PublishedItems, Reconciler
+from evenrank.jobs.reconcile import NO_RELEASE, BuildOptions, Built, PublishedItems, Reconciler
 from evenrank.retrieval.vector_sets.catalog import RedisCatalog
 from evenrank.retrieval.vector_sets.layout import Manifest
 from evenrank.retrieval.vector_sets.loading import Loaded, load, restore_state
@@ -29,7 +29,7 @@ def load_catalog(
 ) -> Built:
     with _locked_registry(store) as registry:
         published = registry.read().catalogs
-        last = published[-1].release if published else Release("", 0)
+        last = published[-1].release if published else NO_RELEASE
         reconciler = Reconciler(source, store, options, partial(_published_items, store.nodes, published))
         load_file = partial(load, registry, source.tones, reconciler.batches, source.rows, partitions)
         loaded = load_file()
@@ -43,11 +43,7 @@ def load_catalog(
         catalog = _strict_catalog(store.nodes, manifest)
         registry.update(draft=replace(loaded.draft, build=reconciled.build))
         catalog.apply(reconciled.changes, through=reconciled.through)
-        refuse_if_unfit(catalog, settings, reconciled.lost_attributes)
-        reconciler.save(reconciled)
-        registry.publish(manifest)
-        with suppress(Unavailable):  # the build counts without this, and the next one makes up for it
-            reconciler.history.commit(reconciled.build)
+        reconciler.publish(reconciled, catalog, settings, partial(registry.publish, manifest))
     counts, attributes = loaded.geometry.counts.tolist(), list(loaded.kinds)
     return Built(manifest.release, manifest.dimensions, counts, attributes, reconciled.live, loaded.resumed)
 
@@ -75,14 +71,12 @@ def roll_back_catalog(store: ServerStore) -> Release:
     registry = Registry(store.nodes)
     registry.current()
     with registry.lock():
-        *earlier, undone = registry.read().catalogs
-        if not earlier:
-            raise InputError("Redis holds no earlier build to roll back to")
-        BuildHistory(store).undo(undone.release, earlier[-1].release)
-        catalog = _strict_catalog(store.nodes, earlier[-1])
+        manifests = registry.read().catalogs
+        earlier = BuildHistory(store).undo_last([manifest.release for manifest in manifests], "Redis")
+        catalog = _strict_catalog(store.nodes, manifests[-2])
         catalog.apply(journals.changes_after(store, catalog.applied))
         registry.withdraw()
-    return earlier[-1].release
+    return earlier[-1]
 
 
 @contextmanager

@@ -1,9 +1,10 @@
-"""The steps of a build that are the same on every back end: read the file, compare it with the previous one, and
-work out what becomes of the live changes. `catalog.precedence` has the rule."""
+"""The steps of a build that are the same on every back end: read the file, compare it with the previous one,
+work out what becomes of the live changes (by the rule in `catalog.precedence`), and publish."""
 
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -15,15 +16,19 @@ from evenrank.catalog.digest import Digest
 from evenrank.catalog.items import ItemBatch
 from evenrank.catalog.keys import keys_of
 from evenrank.catalog.precedence import Difference, Replaced, never_replaced, replaceable, replacements
+from evenrank.catalog.protocol import Catalog
 from evenrank.catalog.reading import CatalogFile
 from evenrank.catalog.table import Item, batch_of, items_of
 from evenrank.catalog.tones import Tones
 from evenrank.engine.live_changes import standing_changes
-from evenrank.errors import InputError
+from evenrank.engine.settings import Settings
+from evenrank.errors import InputError, Unavailable
 from evenrank.jobs import build_checks
 from evenrank.storage.build_history import BuildHistory
 from evenrank.storage.contract import Store
 from evenrank.storage.journals import changes_after, write_changes
+
+NO_RELEASE = Release("", 0)
 
 
 @dataclass(frozen=True)
@@ -80,7 +85,7 @@ class Reconciler:
         published: Callable[[Release], PublishedItems | None],
     ) -> None:
         self._source, self._store, self._options, self._published = source, store, options, published
-        self.history = BuildHistory(store)
+        self._history = BuildHistory(store)
         # Read before the file, so that whatever --as-of says, no change made while the build runs is replaced.
         self._changes = list(changes_after(store, 0))
         self._digest, self._rows, self._dimensions = Digest(), dict[str, Item](), 0
@@ -98,8 +103,8 @@ class Reconciler:
             yield batch
 
     def refuse_if_damaged(self, last: Release) -> None:
-        """Once the file has been read."""
-        if self._options.force or not (previous := self._previous(self.history.in_force(last), last)):
+        """Call this after `batches` has run out."""
+        if self._options.force or not (previous := self._previous(self._history.in_force(last), last)):
             return
         deleted = keys_of(change.item_id for change in self._changes if change.is_deletion)
         before = np.setdiff1d(previous.digest.item_keys(), deleted, assume_unique=True)
@@ -109,14 +114,14 @@ class Reconciler:
         build_checks.refuse_if_tones_lost(previous.digest.labelled, self._digest.labelled, has_column)
 
     def reconcile(self, last: Release) -> Reconciled:
-        """Nothing that is served changes yet."""
-        self.history.adopt(last)
-        parent, now = self.history.in_force(last), time.time()
-        previous, replaced = self._previous(parent, last), self.history.replaced(parent, last)
+        """Decides which live changes the file replaces. Nothing that is served changes yet."""
+        self._history.adopt(last)
+        parent, now = self._history.in_force(last), time.time()
+        previous, replaced = self._previous(parent, last), self._history.replaced(parent, last)
         older = replaceable(standing_changes(self._changes, replaced), self._options.as_of)
         differences = self._differences({change.item_id for change in older}, previous)
         new = replacements(older, differences, self._rows)
-        build = self.history.next_id(parent, self._digest, new)
+        build = self._history.next_id(parent, self._digest, new)
         for one in new:
             one.at = now
         replaced.add(new)
@@ -141,16 +146,26 @@ class Reconciler:
             now,
         )
 
-    def save(self, reconciled: Reconciled) -> None:
-        self.history.save(reconciled.build, reconciled.parent, self._digest, reconciled.replaced)
+    def publish(
+        self, reconciled: Reconciled, catalog: Catalog, settings: Settings, switch: Callable[[], None]
+    ) -> None:
+        """`catalog` is the new one, with the reconciled changes applied. `switch` makes it the one served.
+
+        `BuildHistory` explains why a crash between any two of these steps loses nothing.
+        """
+        build_checks.refuse_if_unfit(catalog, settings, reconciled.lost_attributes)
+        self._history.save(reconciled.build, reconciled.parent, self._digest, reconciled.replaced)
+        switch()
+        with suppress(Unavailable):  # the build counts without this, and the next one makes up for it
+            self._history.commit(reconciled.build)
 
     def _previous(self, build: str, last: Release) -> _PreviousFile | None:
         if build:
-            return _PreviousFile(self.history.digest(build))
+            return _PreviousFile(self._history.digest(build))
         if not (published := self._published(last)):
             return None
         unknown = defaultdict[str, set[str]](set)
-        for change in standing_changes(self._changes, self.history.replaced(build, last)):
+        for change in standing_changes(self._changes, self._history.replaced(build, last)):
             if change.sequence <= published.changed_through:
                 unknown[change.item_id].add(change.field)
         digest = Digest()

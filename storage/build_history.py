@@ -75,7 +75,7 @@ class BuildHistory:
         return xxh3_64_hexdigest(msgspec.msgpack.encode((parent, file, new)))
 
     def save(self, build_id: str, parent: str, digest: Digest, replaced: Replaced) -> None:
-        """Before the catalog is published."""
+        """Call this before the catalog is published."""
         if build_id == parent:
             return
         self._make_latest(parent)  # its own run may have been killed before it could
@@ -96,17 +96,23 @@ class BuildHistory:
         return build_id
 
     def commit(self, build_id: str) -> None:
-        """After the catalog is published. Deletes the builds that no rollback can reach."""
+        """Call this after the catalog is published. Deletes the builds that no rollback can reach."""
         self._make_latest(build_id)
-        builds, line = self._builds(), []
+        builds, ancestry = self._builds(), []
         while build_id in builds:
-            line.append(builds.pop(build_id))
-            build_id = line[-1].parent
+            ancestry.append(builds.pop(build_id))
+            build_id = ancestry[-1].parent
         abandoned = [build for build in builds.values() if build.saved < time.time() - UNPUBLISHED_SECONDS]
-        self._delete([*line[KEPT_BUILDS:], *abandoned])
+        self._delete([*ancestry[KEPT_BUILDS:], *abandoned])
 
-    def undo(self, undone: Release, earlier: Release) -> None:
-        """Before the earlier release is published again. Until then, nothing changes for the undone one."""
+    def undo_last(self, releases: list[Release], place: str) -> list[Release]:
+        """The releases that remain, for the caller to publish. Until it does, the last is served unchanged."""
+        if len(releases) < 2:
+            raise InputError(f"{place} holds no earlier build to roll back to")
+        self._undo(releases[-1], releases[-2])
+        return releases[:-1]
+
+    def _undo(self, undone: Release, earlier: Release) -> None:
         if self.in_force(undone) != undone.build:  # another replica has moved on, or rolled back already
             return
         if undone.replaced > earlier.replaced:

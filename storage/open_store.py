@@ -13,8 +13,9 @@ lazy from evenrank.storage.redis.connect import connect_redis  # Redis's client 
 lazy from evenrank.storage.redis.server_store import ServerStore
 
 
-def open_store(folder: Path, settings: StoreSettings) -> Store:
-    timeout = settings.write_timeout_ms / 1000
+def open_store(folder: Path, settings: StoreSettings, timeout: float | None = None) -> Store:
+    """A job gives a `timeout`, as it can wait for the store far longer than a request can."""
+    timeout = timeout or settings.write_timeout_ms / 1000
     if settings.redis_url:
         return open_redis_store(folder, settings, timeout)
     return open_sqlite_store(folder, timeout)

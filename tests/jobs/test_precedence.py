@@ -34,7 +34,6 @@ from evenrank.engine.settings import Settings
 from evenrank.errors import InputError
 from evenrank.jobs.build import build, roll_back
 from evenrank.jobs.fold import fold
-from evenrank.jobs.reconcile import Reconciler
 from evenrank.retrieval.vector_sets import registry
 from evenrank.service.http.items import ItemPatch, NewItem, patch_changes, put_changes
 from evenrank.storage import journals
@@ -185,7 +184,7 @@ class Shop(RuleBasedStateMachine):
     )
     def next_file(self, edits, age, prefer_file, killed_in):
         publisher = registry.Registry if self.in_redis else DataFolder
-        owner = {"save": Reconciler, "publish": publisher, "commit": BuildHistory}.get(killed_in)
+        owner = {"save": BuildHistory, "publish": publisher, "commit": BuildHistory}.get(killed_in)
         with mock.patch.object(owner, killed_in, side_effect=Killed) if owner else ExitStack():
             self.publish(self.edited(edits), age, prefer_file)
 
