@@ -1,4 +1,4 @@
-"""A fingerprint of every field of a catalog file: enough to tell what the next file changes, in a few bytes an item."""
+"""A small hash of every field of every item in a catalog file, to tell what the next file changes."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator

@@ -63,6 +63,7 @@ def analyze(
     log: Path,
     out: Path,
     users: Path | None = None,
+    *,
     control: str = "control",
     weights: dict[str, float] | None = None,
     simulated: bool = False,

@@ -2,7 +2,7 @@
 
 A catalog is published in a data folder or a registry, so that and the store cannot change in one step. A build is
 therefore saved first, where nobody reads it; then published; and then made the store's latest. A release whose
-build is one step ahead of the latest counts as having taken that last step, so a crash between any two loses nothing.
+build follows the store's latest directly is treated as the latest, so a crash between any two steps loses nothing.
 """
 
 import time
@@ -91,7 +91,7 @@ class BuildHistory:
                 self._store.append(_topic(build_id, kind), [(str(number), body)])
 
     def save_first(self, digest: Digest) -> str:
-        """For a published file that this store never saw built: 0.1.0 built it, or it was built with another store."""
+        """Records a published file that was built by release 0.1.0, or with another store."""
         self.save(build_id := self.next_id(NO_BUILD, digest, []), NO_BUILD, digest, Replaced())
         return build_id
 

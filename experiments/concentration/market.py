@@ -80,29 +80,29 @@ def shop(
     history, habits = start_history(earlier_sales, recommender), earlier_habits.copy()
     appeal = np.exp(utility)
     known_appeal = appeal * aware
-    fame = (1 + history.totals) ** market.externality
+    popularity_factor = (1 + history.totals) ** market.externality
     salience = np.exp(market.delta)
     odds = np.empty(market.products)
     welfare, accepted = 0.0, 0
     for period in range(len(draws)):
         for shopper in range(market.shoppers):
-            advice = recommend(history, shopper, recommender, market.neighbours, market.eta)
-            if advice >= 0:
-                known_appeal[shopper, advice] = appeal[shopper, advice]
+            recommended = recommend(history, shopper, recommender, market.neighbours, market.eta)
+            if recommended >= 0:
+                known_appeal[shopper, recommended] = appeal[shopper, recommended]
             for product in range(market.products):
-                odds[product] = known_appeal[shopper, product] * fame[product]
+                odds[product] = known_appeal[shopper, product] * popularity_factor[product]
             if market.loyalty:
                 odds *= np.exp(market.loyalty * habits[shopper])
-            if advice >= 0:
-                odds[advice] *= salience
+            if recommended >= 0:
+                odds[recommended] *= salience
             bought = _pick(odds, draws[period, shopper])
 
-            accepted += bought == advice
+            accepted += bought == recommended
             welfare += utility[shopper, bought] + market.loyalty * habits[shopper, bought]
             if market.externality:
                 popularity = (1 + history.totals[bought]) / (1 + history.totals.mean())
                 welfare += market.externality * np.log(popularity)
-                fame[bought] = (2 + history.totals[bought]) ** market.externality
+                popularity_factor[bought] = (2 + history.totals[bought]) ** market.externality
             if market.loyalty:
                 habits[shopper] *= CARRY_OVER
                 habits[shopper, bought] += 1 - CARRY_OVER

@@ -66,11 +66,11 @@ def summarise(batch: pl.DataFrame) -> Summary:
         if name in batch.columns and (flags := values.actions(batch, name, name in REQUIRED)) is not None
     }
     position = np.minimum(values.positions(batch).to_numpy(), TOP + 1).astype(np.uint8)
-    counts, bits = _sum_runs(lengths, position, tone, len(tones), np.stack(list(done.values())))
+    actions = np.stack(list(done.values()))
+    counts, bits, weights, heights = _sum_runs(lengths, position, tone, len(tones), actions, POSITION_WEIGHTS)
     by_tone = [f"{kind}:{name}" for kind in ("shown", "saved") for name in tones]
     sums = dict(zip(["shown", *done, *by_tone], counts, strict=True))
     sums |= dict(zip(["at:shown", "at:saves", *(f"at:saved:{name}" for name in tones)], bits, strict=True))
-    weights, heights = _place_tones(lengths, position, tone, len(tones), POSITION_WEIGHTS)
     for name, weight, height in zip(tones, weights, heights, strict=True):
         sums |= {f"weight:{name}": weight, f"height:{name}": height}
     if "value" in batch.columns and (amounts := values.amounts(batch, "value")) is not None:
@@ -155,11 +155,13 @@ def _sum_runs(
     tone: NDArray[np.int8],
     tones: int,
     done: NDArray[np.bool_],
-) -> tuple[NDArray[np.uint32], NDArray[np.uint32]]:
-    """Counts and position bits for each run, in the order of `Summary`'s columns. `done[0]` is saves."""
+    weight_at: NDArray[np.float32],
+) -> tuple[NDArray[np.uint32], NDArray[np.uint32], NDArray[np.float32], NDArray[np.uint8]]:
+    """Each run's counts, position bits, weights and heights, as `Summary` lists them. `done[0]` is saves."""
     first_tone = 1 + len(done)
     counts = np.zeros((first_tone + 2 * tones, len(lengths)), np.uint32)
     bits = np.zeros((2 + tones, len(lengths)), np.uint32)
+    weights, heights = np.zeros((tones, len(lengths)), np.float32), np.zeros((tones, len(lengths)), np.uint8)
     end = 0
     for run, length in enumerate(lengths):
         start, end = end, end + length
@@ -171,30 +173,13 @@ def _sum_runs(
             bits[0, run] += bit
             for action in range(len(done)):
                 counts[1 + action, run] += done[action, row]
-            counts[first_tone + tone[row], run] += tone[row] != UNLABELLED
+            if tone[row] != UNLABELLED:
+                counts[first_tone + tone[row], run] += 1
+                weights[tone[row], run] += weight_at[position[row] - 1]
+                heights[tone[row], run] = max(heights[tone[row], run], TOP + 1 - position[row])
             if done[0, row]:
                 bits[1, run] += bit
                 if tone[row] != UNLABELLED:
                     counts[first_tone + tones + tone[row], run] += 1
                     bits[2 + tone[row], run] += bit
-    return counts, bits
-
-
-@njit(cache=True, nogil=True)
-def _place_tones(
-    lengths: NDArray[np.intp],
-    position: NDArray[np.uint8],
-    tone: NDArray[np.int8],
-    tones: int,
-    weight_at: NDArray[np.float32],
-) -> tuple[NDArray[np.float32], NDArray[np.uint8]]:
-    """Each tone's weight and height in each run, as `Summary` describes them."""
-    weights, heights = np.zeros((tones, len(lengths)), np.float32), np.zeros((tones, len(lengths)), np.uint8)
-    end = 0
-    for run, length in enumerate(lengths):
-        start, end = end, end + length
-        for row in range(start, end):
-            if position[row] <= TOP and tone[row] != UNLABELLED:
-                weights[tone[row], run] += weight_at[position[row] - 1]
-                heights[tone[row], run] = max(heights[tone[row], run], TOP + 1 - position[row])
-    return weights, heights
+    return counts, bits, weights, heights

@@ -63,10 +63,8 @@ def persistence(study: Study) -> Result:
     for name in study.available([*TABLE_1, "queries"]):
         for period, arm, users in groups:
             if len(values := users[name].to_numpy()) > 1:
-                mean, half_width = (
-                    float(values.mean()),
-                    float(Z_95 * values.std(ddof=1) / np.sqrt(len(values))),
-                )
+                mean = float(values.mean())
+                half_width = float(Z_95 * values.std(ddof=1) / np.sqrt(len(values)))
                 place = {"outcome": name, "period": period, "variant": arm, "users": len(values)}
                 means.append(place | {"mean": mean, "low": mean - half_width, "high": mean + half_width})
         effects.append(_later_against_earlier(arms[study.control], launched, name, pl.lit(1)))

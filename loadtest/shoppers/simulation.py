@@ -46,7 +46,9 @@ def simulate(data: Path, out: Path, settings: Settings, plan: Plan, url: str | N
         write_table(log, log_frames(trial))
         write_table(users, [users_table(trial)])
         tones, first_screen = trial.crowd.shelf.catalog.tones.names, min(trial.first_screen, TOP)
-        report = analyze(log, draft, users, control, weights, tones=tones, first_screen=first_screen)
+        report = analyze(
+            log, draft, users, control=control, weights=weights, tones=tones, first_screen=first_screen
+        )
         for file in draft.iterdir():
             file.replace(out / file.name)
     matched = [

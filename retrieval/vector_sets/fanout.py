@@ -69,10 +69,8 @@ class Fanout:
             if expression:  # a filtered walk goes on until it has EF items that pass
                 scan, walk = (*query, "FILTER", expression), ("EF", 2 * count, "FILTER-EF", FILTER_EFFORT)
             else:
-                scan, walk = (
-                    (*query, "NOTHREAD") if count <= INLINE_COUNT else query,
-                    ("EF", max(EFFORT, count)),
-                )
+                scan = (*query, "NOTHREAD") if count <= INLINE_COUNT else query
+                walk = "EF", max(EFFORT, count)
             small = max(count, 2 * FILTER_EFFORT if expression else EXACT_SET)
             for at, part in enumerate(self._parts):
                 if size := self._sizes[at][group]:

@@ -108,12 +108,8 @@ class ServerStore:
             return bucket.script(scripts.ADD_EVENTS, keys, arguments)
 
         users = [key_of(event.user_id) for event in events]
-        return list(
-            map(
-                bool,
-                self._call_buckets(users, list(zip(users, events, strict=True)), call, self._redis.write),
-            )
-        )
+        rows = list(zip(users, events, strict=True))
+        return list(map(bool, self._call_buckets(users, rows, call, self._redis.write)))
 
     def add_lists(self, lists: Sequence[ListRecord]) -> None:
         def call(bucket: Bucket, some: Sequence[tuple[int, float, bytes]]) -> Call:
@@ -137,11 +133,10 @@ class ServerStore:
         self._redis.write([self._bucket(user).script(scripts.ERASE, keys, (user, until))])
 
     def _user_pages(self) -> Iterator[tuple[Bucket, list[int]]]:
+        limit = "LIMIT", 0, USERS_PAGE
         for bucket in self._buckets:
             start = b"-"
-            while users := self._read_one(
-                bucket.call("ZRANGEBYLEX", "users", start, "+", "LIMIT", 0, USERS_PAGE)
-            ):
+            while users := self._read_one(bucket.call("ZRANGEBYLEX", "users", start, "+", *limit)):
                 yield bucket, list(map(int, users))
                 start = b"(" + users[-1]
 
