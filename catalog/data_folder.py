@@ -1,7 +1,6 @@
 """The data folder: its snapshots, and the one file that says which of them is published."""
 
 import fcntl
-import os
 import secrets
 import shutil
 import time
@@ -12,6 +11,7 @@ from pathlib import Path
 import msgspec
 from filelock import FileLock
 
+from evenrank.catalog.files import sync, write_durably
 from evenrank.errors import InputError
 
 FORMAT = 2
@@ -96,7 +96,7 @@ class DataFolder:
             self._snapshots.mkdir(exist_ok=True)
             sync(draft.rename(self._snapshots / draft.name))
             sync(self._snapshots)
-        write_atomically(self._published, msgspec.json.encode(_Published(FORMAT, releases)))
+        write_durably(self._published, msgspec.json.encode(_Published(FORMAT, releases)))
         # A worker that still maps a removed snapshot keeps its pages until it lets go.
         for folder in set(self._snapshots.iterdir()) - set(map(self.folder_of, releases)):
             shutil.rmtree(folder, ignore_errors=True)
@@ -104,23 +104,3 @@ class DataFolder:
 
 def new_catalog_name() -> str:
     return f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(3)}"
-
-
-def write_atomically(path: Path, content: bytes) -> None:
-    """Even after a power cut, the file has either its old content or all of the new."""
-    pending = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
-    try:
-        pending.write_bytes(content)
-        sync(pending)
-        pending.replace(path)
-    finally:
-        pending.unlink(missing_ok=True)
-    sync(path.parent)
-
-
-def sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

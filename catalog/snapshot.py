@@ -16,7 +16,7 @@ from xxhash import xxh3_64, xxh3_64_hexdigest
 
 from evenrank.catalog.attributes import KnownAttributes
 from evenrank.catalog.columns import Column
-from evenrank.catalog.data_folder import sync
+from evenrank.catalog.files import sync
 from evenrank.catalog.geometry import Geometry
 from evenrank.catalog.items import ItemBatch
 from evenrank.catalog.table import FileTones, ItemTable

@@ -1,9 +1,6 @@
 """Streamed frames to a Parquet, CSV, TSV or JSON Lines file, written whole or not at all."""
 
-import os
-import secrets
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
@@ -13,9 +10,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from tqdm import tqdm
 
+from evenrank.catalog.files import replacing
 from evenrank.catalog.reading.attributes import as_json
 from evenrank.catalog.reading.formats import format_of
-from evenrank.errors import InputError
 
 FORMULA_START = r"^(\s*[=+\-@]|[\t\r])"
 
@@ -51,24 +48,6 @@ def with_progress(frames: Iterable[pl.DataFrame], doing: str, rows: int | None) 
         for frame in frames:
             yield frame
             bar.update(frame.height)
-
-
-@contextmanager
-def replacing(path: Path, *, private: bool = False) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once it is complete."""
-    if path.is_dir():
-        raise InputError(f"{path} is a folder; name a file to write")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
-    mode = 0o600 if private else 0o666
-    try:
-        with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def _write_parquet(file: BinaryIO, first: pl.DataFrame, rest: Iterator[pl.DataFrame]) -> int:

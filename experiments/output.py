@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
 
-from evenrank.catalog.writing import replacing
+from evenrank.catalog.files import replacing
 from evenrank.errors import InputError
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import tomli_w
 from tqdm import tqdm
 
-from evenrank.catalog.writing import replacing
+from evenrank.catalog.files import replacing
 from evenrank.engine.pipeline import Engine
 from evenrank.errors import InputError
 from evenrank.jobs.evaluate import measure

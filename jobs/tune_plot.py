@@ -5,7 +5,7 @@ from pathlib import Path
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from evenrank.catalog.writing import replacing
+from evenrank.catalog.files import replacing
 from evenrank.jobs.tune import FLOORS, Trial, Tuning
 from evenrank.ranking.diversify import DEFAULT_DIVERSITY
 

@@ -11,7 +11,7 @@ from typing import Literal
 
 import msgspec
 
-from evenrank.catalog.data_folder import write_atomically
+from evenrank.catalog.files import write_durably
 from evenrank.errors import InputError
 from evenrank.storage.contract import Store
 from evenrank.storage.sqlite.file import files_of, write_lock
@@ -45,7 +45,7 @@ def owner_of(folder: Path) -> Owner | None:
 
 
 def record_owner(folder: Path, owner: Owner) -> None:
-    write_atomically(folder / RECORD_FILE, msgspec.json.encode(owner))
+    write_durably(folder / RECORD_FILE, msgspec.json.encode(owner))
     (folder / _OLD_NOTE).unlink(missing_ok=True)
 
 
