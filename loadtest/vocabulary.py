@@ -41,7 +41,7 @@ _STARTS = "Alv Bre Cal Dov Elm Fen Gal Hav Isk Jun Kel Lum Mer Nov Orl Pel Quil 
 _ENDS = "adine averra ethra iqua olin ondo uvia ynne essio orae"
 BRANDS = [start + end for end in _ENDS.split() for start in _STARTS.split()]
 
-Indices = NDArray[np.int64]
+type Indices = NDArray[np.int64]
 
 
 def describe(
