@@ -22,7 +22,7 @@ log = get_logger(__name__)
 
 
 def apply_changes(catalog: Catalog, changes: Sequence[Change]) -> None:
-    """A change made for another catalog, say of other dimensions, stays in the store but is passed over."""
+    """Skips a change that does not fit this catalog, such as a vector of another length. It stays in the store."""
     try:
         catalog.apply(changes)
     except InputError:
@@ -46,7 +46,7 @@ def known_attributes(catalog: Catalog) -> KnownAttributes:
 
 
 def standing_changes(changes: Iterable[Change], replaced: Replaced) -> Iterator[Change]:
-    """The changes that go on top of a new file. A label that release 0.1.0 cleared hides its tone no longer."""
+    """The changes that apply to a new file. Where release 0.1.0 cleared a label, the file's tone now shows."""
     for change in surviving(changes, replaced):
         yield change._replace(value=CLEARED) if change.field == TONE and change.value is None else change
 
@@ -57,7 +57,7 @@ class PendingChanges:
     def __init__(self, store: Store, release: Release) -> None:
         self._store, self._release, self._history = store, release, BuildHistory(store)
         self.build = self._history.in_force(release)
-        # What a fold left out, or took in, may be wrong by another build.
+        # A fold chose its changes under one build. Under any other, all changes must be applied again.
         self.through = release.folded if release.folded_under == self.build else 0
 
     def __iter__(self) -> Iterator[Change]:
@@ -95,13 +95,13 @@ def open_with(pending: PendingChanges, folder: DataFolder, release: Release, sto
     if table.file_tones is None and not release.folded:
         table.file_tones = {}
     in_snapshot = table.known_attributes()
-    # Numbered anew, as a catalog takes only rising numbers, and a later file's values have none.
+    # Renumbered, because a catalog needs rising sequence numbers, and values from a later file have none.
     numbered = (change._replace(sequence=number) for number, change in enumerate(pending, 1))
     for changes in batched(numbered, journals.CHANGES_AT_ONCE, strict=False):
         apply_changes(catalog, changes)
     catalog.applied = pending.through
     if release.build == NO_BUILD:
-        with suppress(Unavailable):  # the next start or build does it
+        with suppress(Unavailable):  # if this fails, the next start or build does it
             BuildHistory(store).adopt(release)
             if undeclared := new_attributes(table.known_attributes(), in_snapshot):
                 journals.write_changes(store, declare(undeclared))

@@ -103,9 +103,8 @@ class LiveEngine:
 
     def _switch_to(self, engine: Engine, model: Model | None) -> None:
         self.engine, engine.model = engine, model
-        engine.running = tuple(
-            e.name for e in self.settings.experiments if e.name not in self.control.stopped
-        )
+        names = (experiment.name for experiment in self.settings.experiments)
+        engine.running = tuple(name for name in names if name not in self.control.stopped)
 
     def reconfigure(self, settings: Settings) -> None:
         self.settings = settings

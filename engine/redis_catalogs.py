@@ -14,7 +14,7 @@ from evenrank.storage.open_store import open_redis_store
 
 class VectorSets:
     def __init__(self, data: Path, settings: Settings, serving: bool) -> None:
-        """Where a service would give a degraded list, a command waits for the shard, and fails without it."""
+        """If a shard is slow or down, a service gives a degraded list, while a command waits and then fails."""
         write_timeout = settings.write_timeout_ms / 1000 if serving else JOB_TIMEOUT
         self.store = open_redis_store(data, settings, write_timeout)
         self._timeout = settings.search_timeout_ms / 1000 if serving else JOB_TIMEOUT

@@ -111,7 +111,7 @@ class Reranker:
 
 
 def _vectors(candidates: list[Candidate], needed: bool) -> np.typing.NDArray[np.float32]:
-    """A candidate with no embedding gets zeros, and so is like no other. Bad ones are refused even if unused."""
+    """A candidate with no embedding gets zeros, and so resembles no other. A bad one is refused even if unused."""
     given = {
         at: embedding for at, candidate in enumerate(candidates) if (embedding := candidate.get("embedding"))
     }

@@ -60,7 +60,7 @@ def learn(engine: Engine, traffic: Traffic) -> Training:
     if total - known < MIN_LISTS:
         lack = f"it needs {MIN_LISTS} lists newer than the current model, and has {total - known}"
         return Training(total, f"Not published: {lack}")
-    # The held-out lists must be new to both models, and the candidate must have seen something more.
+    # The held-out lists must be new to both models, and the candidate must train on some new lists too.
     first = max(0, total - MAX_LISTS)
     split = max(total - int((total - first) * HELD_OUT), (known + total) // 2)
     for at, action in enumerate(ACTIONS):
@@ -122,7 +122,7 @@ def _fit(
     actions: Iterable[int] = range(len(ACTIONS)),
     near: Model | None = None,
 ) -> Model:
-    """Position enters as a covariate and is held at its average in serving, so the features do not carry it.
+    """Position is a covariate, so the features do not absorb its effect. In serving it is held at its average.
 
     The search starts from the model `near`, or else from the base rates. That changes only how long it takes.
     """
@@ -138,7 +138,7 @@ def _fit(
         model.intercepts[action] = logit(rate)
         if min(events, non_events) < MIN_EVENTS:
             continue
-        # Rare events carry the information, so an even sample of the other rows, weighted, loses next to none.
+        # Most information is in the rare events, so a weighted sample of the other rows is enough.
         stride = max(1, non_events // max(NON_EVENTS_FOR_EACH * events, MIN_NON_EVENTS))
         sampled = np.random.default_rng(0).integers(stride, size=len(happened)) == 0
         rows = np.flatnonzero(happened | (sampled & known))

@@ -20,8 +20,8 @@ from evenrank.retrieval.search import Candidates, Search
 
 FLOORS = (0.2, 0.25, 0.35, 0.5, 0.65, 0.8, 0.9)  # none lower, or unrelated items would be lifted
 THETAS = (40.0, 8.0, 3.0, 2.0, 1.4, 1.0, 0.6, 0.1)
-GENTLE_DIALS = (0.25, 0.1, 0.0)  # without the promise on tones, for a very high --keep
-SAME_COVERAGE = 0.005
+LOW_DIVERSITIES = (0.25, 0.1, 0.0)  # without the promise on tones, for a very high --keep
+SAME_COVERAGE = 0.005  # coverages that differ by less count as equal
 
 
 @dataclass
@@ -44,7 +44,7 @@ class Tuning:
     unseen: Trial  # the best settings, on focal items that played no part in choosing them
 
 
-class _Remembering:
+class _CachedSearch:
     """Searches once for all trials at a floor, as nothing else in a trial changes a search."""
 
     def __init__(self, find_candidates: Callable[[Search], Candidates]) -> None:
@@ -66,8 +66,8 @@ def tune(engine: Engine, keep: float, sample: int = 1_500, seed: int = 0) -> Tun
     seen, unseen = ids[::2], ids[1::2] or ids
     standard = engine.arms.standard
     engine = engine.with_settings(engine.settings)
-    engine.find_candidates = _Remembering(engine.find_candidates)
-    grid = [*product(FLOORS, THETAS, [DEFAULT_DIVERSITY]), *product([0.25], [2.0], GENTLE_DIALS)]
+    engine.find_candidates = _CachedSearch(engine.find_candidates)
+    grid = [*product(FLOORS, THETAS, [DEFAULT_DIVERSITY]), *product([0.25], [2.0], LOW_DIVERSITIES)]
     trials = [_trial(engine, seen, *point) for point in tqdm(grid, "Trying settings", delay=1)]
     if not any(trial.entropy for trial in trials):
         raise InputError(

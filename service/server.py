@@ -54,7 +54,7 @@ class _AppFactory:
         try:
             worker = self._new_worker()
             app = create_app(worker)
-        except Exception as error:  # any other exit would have the supervisor start it again, for ever
+        except Exception as error:  # with any other exit code, the supervisor would restart it for ever
             if parent is None:
                 raise
             get_logger(__name__).error("worker_not_started", cause=f"{type(error).__name__}: {error}")
@@ -77,7 +77,7 @@ class _AppFactory:
 
 
 def _connection_limit() -> int:
-    """Raises the limit on open files, often 1,024, and keeps connections from taking the last of them."""
+    """Raises the limit on open files, often 1,024, and returns how many of them connections may take."""
     wanted = MAX_CONNECTIONS + RESERVED_FILES
     soft, hard = (
         wanted if n == resource.RLIM_INFINITY else n for n in resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -117,7 +117,7 @@ def serve(
             timeout_worker_healthcheck=STALL_SECONDS,
         )  # fmt: skip
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
-        listener.listen(config.backlog)  # a caller who comes at once waits for a worker, and is not refused
+        listener.listen(config.backlog)  # early callers wait for a worker, and are not refused
         listener.setblocking(False)
         announce(f"http://{host}:{listener.getsockname()[1]}")
         if settings.workers > 1:

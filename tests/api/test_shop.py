@@ -12,6 +12,11 @@ import polars as pl
 import pytest
 
 import evenrank
+from evenrank.engine.model import Model
+from evenrank.engine.model_store import publish_model
+from evenrank.engine.settings import Settings
+from evenrank.ranking.engagement import ACTIONS, RELEVANCE
+from evenrank.storage.open_store import store_of
 from tests.running import call, eventually, run
 
 
@@ -179,3 +184,12 @@ shop.related("00042", user_id="ann")
 def test_a_program_keeps_its_own_setup_and_need_not_close_its_shop(data, tmp_path):
     assert call(sys.executable, "-c", PROGRAM, data) == ""
     assert "Wrote 20 rows" in run("logs", "--data", data, "--out", tmp_path / "log.csv").stdout
+
+
+def test_it_follows_a_new_model(data):
+    model = Model.untrained()
+    model.name, model.coefficients[ACTIONS.index("save"), RELEVANCE] = "new", 1.0
+    with evenrank.open(data) as shop, store_of(data, Settings()) as store:
+        assert "save" not in shop.related("00042", explain=True).items[0].explain.terms
+        publish_model(store, model)
+        assert "save" in shop.related("00042", explain=True).items[0].explain.terms
