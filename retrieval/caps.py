@@ -66,14 +66,19 @@ def admit(order: Rows, groups: NDArray[np.int8], caps: Caps, group_count: int, l
     room = np.empty((group_count + 1, len(caps.limits)), np.int64)
     lengths = np.zeros(group_count + 1, np.int64)
     for which in range(group_count + 1):
-        overall, own_room = int(which == group_count), room[which]
         for quota, limit in enumerate(caps.limits):
-            own_room[quota] = limit
-        for at, item in enumerate(order):
-            if (overall or groups[item] == which) and lengths[which] < length and fits(item, caps, own_room):
-                take_room(item, caps, own_room)
-                admitted[overall, at] = True
-                lengths[which] += 1
+            room[which, quota] = limit
+    for at, item in enumerate(order):
+        for overall in range(2):
+            which = group_count if overall else groups[item]
+            if lengths[which] == length:
+                continue
+            if len(caps.limits):
+                if not fits(item, caps, room[which]):
+                    continue
+                take_room(item, caps, room[which])
+            admitted[overall, at] = True
+            lengths[which] += 1
     return Admission(admitted[0], admitted[1], room)
 
 

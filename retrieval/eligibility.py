@@ -25,44 +25,51 @@ class Selection(NamedTuple):
 
 
 class _Needs(NamedTuple):
+    groups: Flags
+    excluded: Keys
     k: int
     spare: int
     pool: int
     floor: float
 
 
+class _Entries(NamedTuple):
+    """A shortlist's items."""
+
+    keys: Keys
+    groups: NDArray[np.int8]
+    relevance: Floats
+    passing: Flags  # empty where there is no filter
+
+
 def select_candidates(search: Search, conditions: Filter, shortlist: Shortlist) -> Selection:
     table, rows = shortlist.table, shortlist.rows
-    keys, groups = table.index.keys.array.take(rows), table.groups.array.take(rows)
+    keys, groups = table.index.keys.array[rows], table.groups.array[rows]
     passing = table.passing(conditions, rows) if conditions else _UNFILTERED
-    eligible, wanted_count = _eligible(keys, groups, passing, search.excluded, search.groups)
-    kept, short, short_of_pool, usable = _keep(
-        eligible,
-        groups,
-        shortlist.relevance,
+    kept, more, short, short_of_pool, usable_share = _keep(
+        _Entries(keys, groups, shortlist.relevance, passing),
         shortlist.horizons,
-        search.groups,
         caps_of(table, search.caps, rows),
-        _Needs(search.k, search.spare, search.pool, search.floor),
+        _Needs(search.groups, search.excluded, search.k, search.spare, search.pool, search.floor),
     )
+    scores = {name: values[kept] for name, values in shortlist.scores.items()}
     found = Candidates(
         table,
         shortlist.seed_rows,
-        rows.take(kept),
-        keys.take(kept),
-        groups.take(kept),
-        shortlist.relevance.take(kept),
-        {name: values.take(kept) for name, values in shortlist.scores.items()},
-        more=len(kept) < len(eligible),
+        rows[kept],
+        keys[kept],
+        groups[kept],
+        shortlist.relevance[kept],
+        scores,
+        more,
     )
-    return Selection(found, short | short_of_pool, short_of_pool != 0, usable / max(1, wanted_count))
+    return Selection(found, short | short_of_pool, short_of_pool != 0, usable_share)
 
 
 @njit(cache=True)
-def _eligible(
-    keys: Keys, groups: NDArray[np.int8], passing: Flags, excluded: Keys, wanted: Flags
-) -> tuple[Rows, int]:
+def _eligible(entries: _Entries, wanted: Flags, excluded: Keys) -> tuple[Rows, int]:
     """The positions of the eligible items, and how many items are of a wanted group."""
+    keys, groups, _, passing = entries
     excluded_set = key_set(excluded)
     eligible, count, wanted_count = np.empty(len(keys), np.int64), 0, 0
     for at, key in enumerate(keys):
@@ -75,16 +82,12 @@ def _eligible(
 
 @njit(cache=True)
 def _keep(
-    eligible: Rows,
-    groups: NDArray[np.int8],
-    relevance: Floats,
-    horizons: Floats,
-    wanted: Flags,
-    caps: Caps,
-    needs: _Needs,
-) -> tuple[Rows, int, int, int]:
-    """The items that a list could use; the groups that are short for the list, and for the pool; a usable count."""
-    k, spare, pool, floor = needs
+    entries: _Entries, horizons: Floats, caps: Caps, needs: _Needs
+) -> tuple[Rows, bool, int, int, float]:
+    """The positions of the items that a list could use, and then the rest of what a Selection says."""
+    _, groups, relevance, _ = entries
+    wanted, excluded, k, spare, pool, floor = needs
+    eligible, wanted_count = _eligible(entries, wanted, excluded)
     in_group, overall, _ = admit(eligible, groups, caps, len(wanted), k + spare)
     kept, count, listed = np.empty_like(eligible), 0, 0
     last_of_list = -np.inf
@@ -107,4 +110,5 @@ def _keep(
             enough = certain[group] > k or (horizon <= last_of_list and can_lift)
             short |= (not enough) << group
             short_of_pool |= (pool > 0 and horizon > last_of_pool) << group
-    return kept[:count], short, short_of_pool, int(in_group.sum()) if len(caps.limits) else len(eligible)
+    usable = int(in_group.sum()) if len(caps.limits) else len(eligible)
+    return kept[:count], count < len(eligible), short, short_of_pool, usable / max(1, wanted_count)
