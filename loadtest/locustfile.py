@@ -18,10 +18,10 @@ from locust.exception import RescheduleTask, StopUser
 from evenrank.engine.settings import Settings, load_settings
 from evenrank.errors import InputError
 from evenrank.loadtest.shoppers import TONE_MATTERS_HELP, parse_tone_matters
-from evenrank.loadtest.shoppers.item_traits import stock_shelf
+from evenrank.loadtest.shoppers.item_traits import draw_item_traits
 from evenrank.loadtest.shoppers.people import draw_people
-from evenrank.loadtest.shoppers.remote import RemoteShop, Storefront, headers_for
-from evenrank.loadtest.shoppers.sessions import Crowd
+from evenrank.loadtest.shoppers.remote import RemoteShop, ServiceClient, headers_for
+from evenrank.loadtest.shoppers.sessions import Sessions
 
 
 def _add_flags(parser: Any) -> None:
@@ -41,15 +41,15 @@ def _create_shoppers(environment: Any, **_: Any) -> None:
         with closing(RemoteShop(environment.host or Shopper.host, Shopper.settings)) as shop:
             catalog = shop.catalog(time.time())
         rng = np.random.default_rng(options.seed)
-        shelf = stock_shelf(catalog, rng)
+        item_traits = draw_item_traits(catalog, rng)
     except InputError as error:
         logging.error("%s", error)
-        environment.process_exit_code, Shopper.crowd = 1, None
+        environment.process_exit_code, Shopper.sessions = 1, None
         gevent.spawn_later(0.1, environment.runner.quit)
         return
-    people = draw_people(shelf, options.shoppers, 0, tone_matters, rng)
+    people = draw_people(item_traits, options.shoppers, 0, tone_matters, rng)
     everyone = np.arange(options.shoppers)
-    Shopper.crowd = Crowd(shelf, people, [f"locust-{number}" for number in everyone], everyone)
+    Shopper.sessions = Sessions(item_traits, people, [f"locust-{number}" for number in everyone], everyone)
     Shopper.cumulative_activity = np.cumsum(people.activity)
 
 
@@ -59,21 +59,21 @@ events.test_start.add_listener(_create_shoppers)
 
 class Shopper(FastHttpUser):  # type: ignore[misc]
     host = "http://127.0.0.1:8000"
-    crowd: Crowd | None = None
+    sessions: Sessions | None = None
     settings: Settings
     cumulative_activity: np.ndarray
 
     def on_start(self) -> None:
-        self._rng, self._shop = np.random.default_rng(), Storefront(self._post)
+        self._rng, self._shop = np.random.default_rng(), ServiceClient(self._post)
 
     @task  # type: ignore[untyped-decorator]
     def visit(self) -> None:
-        if self.crowd is None:
+        if self.sessions is None:
             raise StopUser
         draw = self._rng.uniform(0, self.cumulative_activity[-1], 1)
         shopper = np.searchsorted(self.cumulative_activity, draw)
         seeds = self._rng.integers(2**32, size=1)
-        for _ in self.crowd.browse(self._shop, shopper, np.ones(1, np.int64), seeds, time.time()):
+        for _ in self.sessions.browse(self._shop, shopper, np.ones(1, np.int64), seeds, time.time()):
             self._think()
 
     def _think(self) -> None:

@@ -54,9 +54,9 @@ def run(scale: float, report: Report) -> None:
 
 
 def _requests(trial: Trial) -> list[bytes]:
-    item_ids, user_ids = trial.crowd.shelf.ids, trial.crowd.user_ids
+    item_ids, user_ids = trial.sessions.item_traits.ids, trial.sessions.user_ids
     return [
         encode("/related-items", {"item_id": item_ids[focal], "user_id": user_ids[shopper]})
-        for wave in trial.waves["during"]
-        for shopper, focal in zip(wave.shoppers.tolist(), wave.focals.tolist(), strict=True)
+        for list_batch in trial.list_batches["during"]
+        for shopper, focal in zip(list_batch.shoppers.tolist(), list_batch.focals.tolist(), strict=True)
     ]

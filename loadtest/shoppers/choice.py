@@ -8,7 +8,7 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from evenrank.loadtest.shoppers.item_traits import NO_TONE, Looks, Rows
+from evenrank.loadtest.shoppers.item_traits import NO_TONE, Rows, TraitArrays
 from evenrank.loadtest.shoppers.people import Tastes
 from evenrank.storage.records import EventType
 
@@ -24,41 +24,41 @@ FEED = 16  # items met elsewhere, of which one starts a visit
 
 
 @njit(cache=True, fastmath=True)
-def distance(looks: Looks, first: int, second: int) -> float:
+def distance(arrays: TraitArrays, first: int, second: int) -> float:
     """How unlike two items truly are: 0 for the same item, and about 1 for two at random."""
     seen = hidden = np.float32(0)
-    for at in range(looks.vectors.shape[1]):
-        step = looks.vectors[first, at] - looks.vectors[second, at]
+    for at in range(arrays.vectors.shape[1]):
+        step = arrays.vectors[first, at] - arrays.vectors[second, at]
         seen += step * step
-    for at in range(looks.hidden.shape[1]):
-        step = looks.hidden[first, at] - looks.hidden[second, at]
+    for at in range(arrays.hidden.shape[1]):
+        step = arrays.hidden[first, at] - arrays.hidden[second, at]
         hidden += step * step
-    return float(np.sqrt(looks.vector_weight * seen + hidden))
+    return float(np.sqrt(arrays.vector_weight * seen + hidden))
 
 
 @njit(cache=True)
-def liking(looks: Looks, tastes: Tastes, person: int, item: int) -> float:
+def liking(arrays: TraitArrays, tastes: Tastes, person: int, item: int) -> float:
     """An item's appeal apart from what it is shown beside."""
     nearest = np.inf
     for favourite in tastes.favourites[person]:
-        nearest = min(nearest, distance(looks, favourite, item))
-    taste = TASTE * ((1 + looks.close) / 2 - nearest)
+        nearest = min(nearest, distance(arrays, favourite, item))
+    taste = TASTE * ((1 + arrays.close) / 2 - nearest)
     # An item with no tone counts as a third of the scale away, where a preference neither adds nor takes.
-    tone_gap = 1 / 3 if looks.tone[item] == NO_TONE else abs(looks.tone[item] - tastes.tone[person])
+    tone_gap = 1 / 3 if arrays.tone[item] == NO_TONE else abs(arrays.tone[item] - tastes.tone[person])
     tone = tastes.tone_care[person] * (1 / 3 - tone_gap) - tastes.tone_need * tone_gap
-    return float(looks.quality[item] + taste + tone)
+    return float(arrays.quality[item] + taste + tone)
 
 
 @njit(cache=True)
-def first_items(looks: Looks, tastes: Tastes, people: Rows, seeds: Rows) -> Rows:
+def first_items(arrays: TraitArrays, tastes: Tastes, people: Rows, seeds: Rows) -> Rows:
     """The item that starts each one's visit: a logit choice from their feed."""
     chosen = np.empty(len(people), np.int64)
     for at, person in enumerate(people):
         np.random.seed(seeds[at])
         best = -np.inf
         for _ in range(FEED):
-            item = int(np.searchsorted(looks.fame, np.random.random(), "right"))
-            pull = liking(looks, tastes, person, item) + np.random.gumbel(0.0, 1.0)
+            item = int(np.searchsorted(arrays.popularity, np.random.random(), "right"))
+            pull = liking(arrays, tastes, person, item) + np.random.gumbel(0.0, 1.0)
             if pull > best:
                 best, chosen[at] = pull, item
     return chosen
@@ -66,7 +66,7 @@ def first_items(looks: Looks, tastes: Tastes, people: Rows, seeds: Rows) -> Rows
 
 @njit(cache=True)
 def react(
-    looks: Looks, tastes: Tastes, people: Rows, seeds: Rows, focals: Rows, lengths: Rows, items: Rows
+    arrays: TraitArrays, tastes: Tastes, people: Rows, seeds: Rows, focals: Rows, lengths: Rows, items: Rows
 ) -> tuple[NDArray[np.bool_], Rows]:
     """For lists laid end to end: the ACTIONS on each item, and each shopper's next focal item or LEAVES."""
     actions, onward = np.zeros((len(items), len(ACTIONS)), np.bool_), np.full(len(people), LEAVES)
@@ -76,8 +76,8 @@ def react(
         best = -np.inf
         for place in range(start, start + lengths[at]):
             item, draws = items[place], np.random.random(len(ACTIONS) + 1)
-            fit = FIT * (looks.close - distance(looks, focals[at], item))
-            appeal = fit + liking(looks, tastes, person, item)
+            fit = FIT * (arrays.close - distance(arrays, focals[at], item))
+            appeal = fit + liking(arrays, tastes, person, item)
             if _happens(HIDE_ODDS - DISLIKE * appeal, draws[HIDE]):
                 actions[place, HIDE] = True
             else:

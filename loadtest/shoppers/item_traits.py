@@ -16,7 +16,7 @@ from evenrank.errors import InputError
 HIDDEN_TRAITS = 8
 HIDDEN_SHARE = 0.2  # of the squared distance between two random items
 QUALITY_SPREAD = 0.5  # in log odds
-FAME_SPREAD, FAME_FROM_QUALITY = 1.0, 0.5  # how unevenly items are met elsewhere, and how deservedly
+POPULARITY_SPREAD, POPULARITY_FROM_QUALITY = 1.0, 0.5  # of the feed that starts a visit
 SAMPLE, PROBES, CLOSE_RANK, BLOCK = 20_000, 100, 10, 50_000
 NO_TONE = -1.0
 
@@ -24,7 +24,7 @@ Floats = NDArray[np.float64]
 Rows = NDArray[np.int64]
 
 
-class Looks(NamedTuple):
+class TraitArrays(NamedTuple):
     """Both kinds of coordinates are scaled so that two random items lie about 1 apart in all."""
 
     vectors: NDArray[np.float32]  # the catalog's own, tone and all, as a scaled copy could take gigabytes
@@ -32,21 +32,21 @@ class Looks(NamedTuple):
     hidden: NDArray[np.float32]
     tone: Floats  # from 0, the lightest, to 1; or NO_TONE
     quality: Floats
-    fame: Floats  # cumulative chances of being met
+    popularity: Floats  # each item's chance of starting a visit, cumulated
     close: float  # the usual distance to a near neighbour; it sets base rates, and favours no item
 
 
 @dataclass(frozen=True)
-class Shelf:
+class ItemTraits:
     catalog: ItemTable
     ids: list[str]
-    looks: Looks
+    arrays: TraitArrays
 
-    def famous(self, draws: Floats) -> Rows:
-        return np.asarray(np.searchsorted(self.looks.fame, draws, "right"))
+    def draw_by_popularity(self, draws: Floats) -> Rows:
+        return np.asarray(np.searchsorted(self.arrays.popularity, draws, "right"))
 
 
-def stock_shelf(catalog: ItemTable, rng: np.random.Generator) -> Shelf:
+def draw_item_traits(catalog: ItemTable, rng: np.random.Generator) -> ItemTraits:
     vectors, groups, alive = catalog.vectors.values, catalog.groups.values, catalog.alive.values
     if np.count_nonzero(alive) < 2:
         raise InputError("shoppers need a catalog of at least 2 items; add some, or run `evenrank build`")
@@ -57,19 +57,21 @@ def stock_shelf(catalog: ItemTable, rng: np.random.Generator) -> Shelf:
     hidden = rng.standard_normal((len(vectors), HIDDEN_TRAITS), np.float32)
 
     merit, luck = rng.standard_normal((2, len(vectors)))
-    fame = np.exp(FAME_SPREAD * (FAME_FROM_QUALITY * merit + np.sqrt(1 - FAME_FROM_QUALITY**2) * luck))
-    fame = np.cumsum(fame * alive)
+    popularity = np.exp(
+        POPULARITY_SPREAD * (POPULARITY_FROM_QUALITY * merit + np.sqrt(1 - POPULARITY_FROM_QUALITY**2) * luck)
+    )
+    popularity = np.cumsum(popularity * alive)
     tones = catalog.tones.unlabelled
-    looks = Looks(
+    arrays = TraitArrays(
         vectors=vectors,
         vector_weight=vector_weight,
         hidden=hidden * np.float32(np.sqrt(HIDDEN_SHARE / (2 * HIDDEN_TRAITS))),
         tone=np.where(groups < tones, groups / max(1, tones - 1), NO_TONE),
         quality=QUALITY_SPREAD * merit,
-        fame=fame / fame[-1],
+        popularity=popularity / popularity[-1],
         close=float(np.sqrt(vector_weight * to_neighbour + HIDDEN_SHARE)),
     )
-    return Shelf(catalog, catalog.ids.texts(np.arange(len(vectors))), looks)
+    return ItemTraits(catalog, catalog.ids.texts(np.arange(len(vectors))), arrays)
 
 
 def _squared_distance_to_neighbour(probes: NDArray[np.float32], vectors: NDArray[np.float32]) -> float:

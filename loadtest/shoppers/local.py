@@ -5,7 +5,7 @@ from evenrank.engine.pipeline import Engine
 from evenrank.engine.queries import Query
 from evenrank.errors import InputError
 from evenrank.jobs.simulation_hooks import Stage, better_model
-from evenrank.loadtest.shoppers.memory_log import Ledger
+from evenrank.loadtest.shoppers.memory_log import MemoryLog
 from evenrank.loadtest.shoppers.sessions import Served
 from evenrank.storage.records import Event
 
@@ -14,7 +14,7 @@ LISTS_AT_ONCE = 50
 
 class LocalShop:
     def __init__(self, engine: Engine) -> None:
-        self.engine, self.ledger = engine, Ledger()
+        self.engine, self.memory_log = engine, MemoryLog()
 
     def first_screen(self, now: float) -> int:
         return self.engine.arms.standard.first_screen
@@ -27,7 +27,7 @@ class LocalShop:
         self.engine = old.with_settings(stage.applied_to(old.settings), old.exposure)
 
     def lists(self, user_ids: list[str], focal_ids: list[str], now: float) -> list[Served]:
-        engine, users = self.engine, self.ledger.users(user_ids)
+        engine, users = self.engine, self.memory_log.users(user_ids)
         queries = [Query(item_id=item, user_id=user) for user, item in zip(user_ids, focal_ids, strict=True)]
         served, records = {}, {}
         for batch in self._batches(queries):
@@ -39,7 +39,7 @@ class LocalShop:
                 served[at] = Served(slate.cursor.request_id, slate.arm.variant, slate.keys)
                 if slate.ids:
                     records[at] = slate.record(user_ids[at], engine.running)
-        self.ledger.add_lists([records[at] for at in sorted(records)], now)
+        self.memory_log.add_lists([records[at] for at in sorted(records)], now)
         return [served[at] for at in range(len(queries))]
 
     def _batches(self, queries: list[Query]) -> list[list[int]]:
@@ -52,11 +52,11 @@ class LocalShop:
                 together.append(at)
         return alone + [together[at : at + LISTS_AT_ONCE] for at in range(0, len(together), LISTS_AT_ONCE)]
 
-    def tell(self, events: list[Event], now: float) -> None:
-        self.ledger.add_events(events, now)
+    def send_events(self, events: list[Event], now: float) -> None:
+        self.memory_log.add_events(events, now)
 
     def retrain(self, since: float, now: float) -> bool:
-        self.ledger.forget(since)
-        if model := better_model(self.engine, self.ledger, since):
+        self.memory_log.forget(since)
+        if model := better_model(self.engine, self.memory_log, since):
             self.engine.model = model
         return model is not None

@@ -1,4 +1,4 @@
-"""What the in-process shop remembers. It dies with the run, so nothing is worth a write to disk."""
+"""The lists and events of a simulation in this process. They are needed only during the run, so stay in memory."""
 
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -14,7 +14,7 @@ _decode_lists = msgspec.msgpack.Decoder(list[ListRecord]).decode
 _decode_events = msgspec.msgpack.Decoder(list[Event]).decode
 
 
-class Ledger:
+class MemoryLog:
     """Users' states and the traffic to train on, as a store would give them."""
 
     def __init__(self) -> None:

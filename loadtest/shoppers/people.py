@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from evenrank.loadtest.shoppers.item_traits import NO_TONE, Floats, Rows, Shelf
+from evenrank.loadtest.shoppers.item_traits import NO_TONE, Floats, ItemTraits, Rows
 
 COUNTRIES = {"US": 0.79, "GB": 0.08, "CA": 0.06, "AU": 0.045, "IE": 0.015, "NZ": 0.01}
 NEW_A_DAY = 0.05 / 28  # the share who join on each day from the experiment's start
@@ -34,8 +34,8 @@ class People(NamedTuple):
     joined: Rows  # in days from the experiment's start
     country: NDArray[np.str_]
 
-    def table(self, shelf: Shelf, days: int) -> pl.DataFrame:
-        names = shelf.catalog.tones.names
+    def table(self, item_traits: ItemTraits, days: int) -> pl.DataFrame:
+        names = item_traits.catalog.tones.names
         return pl.DataFrame(
             {
                 "country": self.country,
@@ -48,13 +48,15 @@ class People(NamedTuple):
 
 
 def draw_people(
-    shelf: Shelf, count: int, days_ahead: int, tone_matters: float, rng: np.random.Generator
+    item_traits: ItemTraits, count: int, days_ahead: int, tone_matters: float, rng: np.random.Generator
 ) -> People:
     """Preferred tones follow the catalog's own mix, which assumes no unmet demand for any tone."""
-    labelled = shelf.looks.tone[(shelf.looks.tone != NO_TONE) & shelf.catalog.alive.values]
+    labelled = item_traits.arrays.tone[
+        (item_traits.arrays.tone != NO_TONE) & item_traits.catalog.alive.values
+    ]
     depth = 1 + rng.gamma(4, (MEAN_DEPTH - 1) / 4, count)
     tastes = Tastes(
-        favourites=shelf.famous(rng.random((count, FAVOURITES))),
+        favourites=item_traits.draw_by_popularity(rng.random((count, FAVOURITES))),
         tone=rng.choice(labelled, count) if len(labelled) else np.zeros(count),
         tone_care=rng.exponential(MEAN_TONE_CARE, count),
         tone_need=FULL_TONE_NEED * tone_matters,

@@ -24,7 +24,7 @@ EVENTS_AT_ONCE, ATTEMPTS, TIMEOUT_SECONDS = 2_000, 5, 600
 Post = Callable[[str, dict[str, Any], float], Any]
 
 
-class Storefront:
+class ServiceClient:
     """A shopper's two calls, through any HTTP client."""
 
     def __init__(self, post: Post) -> None:
@@ -40,7 +40,7 @@ class Storefront:
             for answer in answers
         ]
 
-    def tell(self, events: list[Event], now: float) -> None:
+    def send_events(self, events: list[Event], now: float) -> None:
         bodies = [msgspec.structs.asdict(event) | {"ts": None} for event in events]  # the header has the time
         for start in range(0, len(bodies), EVENTS_AT_ONCE):
             self._post("/events", {"events": bodies[start : start + EVENTS_AT_ONCE]}, now)
@@ -51,7 +51,7 @@ def headers_for(settings: Settings, now: float) -> dict[str, str]:
     return {SIMULATED_TIME: repr(now)} | ({"Authorization": f"Bearer {key}"} if key else {})
 
 
-class RemoteShop(Storefront):
+class RemoteShop(ServiceClient):
     """One request at a time, as their order moves the exposure counts and a seed must give one log."""
 
     def __init__(self, url: str, settings: Settings) -> None:

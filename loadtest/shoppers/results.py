@@ -11,7 +11,7 @@ from scipy.stats import sem, t
 from evenrank.experiments.reading.summary import TOP
 from evenrank.loadtest.shoppers.choice import ACTIONS, SAVE
 from evenrank.loadtest.shoppers.item_traits import Rows
-from evenrank.loadtest.shoppers.sessions import Wave
+from evenrank.loadtest.shoppers.sessions import ListBatch
 from evenrank.loadtest.shoppers.trial import DAY, Trial
 
 
@@ -24,23 +24,27 @@ class MatchedChange(NamedTuple):
 
 def log_frames(trial: Trial) -> Iterator[pl.DataFrame]:
     """A day at a time, with the columns of `evenrank logs --experiment`. Lists are numbered in order."""
-    catalog = trial.crowd.shelf.catalog
-    item_ids, user_ids = pl.Series(trial.crowd.shelf.ids), pl.Series(trial.crowd.user_ids)
+    catalog = trial.sessions.item_traits.catalog
+    item_ids, user_ids = pl.Series(trial.sessions.item_traits.ids), pl.Series(trial.sessions.user_ids)
     tones = pl.Series([*catalog.tones.names, None]).gather(catalog.groups.values)
     triggered: list[str | None] = [None] * len(user_ids)
-    for wave in trial.waves["during"]:
-        for shopper, variant in zip(wave.shoppers.tolist(), wave.variants, strict=True):
+    for list_batch in trial.list_batches["during"]:
+        for shopper, variant in zip(list_batch.shoppers.tolist(), list_batch.variants, strict=True):
             triggered[shopper] = variant or triggered[shopper]
     arms, numbered = pl.Series(triggered, dtype=pl.String), 0
-    for period, waves in trial.waves.items():
-        for _, group in groupby(waves, lambda wave: wave.now // DAY):
+    for period, list_batches in trial.list_batches.items():
+        for _, group in groupby(list_batches, lambda list_batch: list_batch.now // DAY):
             day = list(group)
             shoppers, focals, lengths, items, actions = (
-                np.concatenate([getattr(wave, name) for wave in day])
+                np.concatenate([getattr(list_batch, name) for list_batch in day])
                 for name in ("shoppers", "focals", "lengths", "items", "actions")
             )
-            served = pl.Series([variant for wave in day for variant in wave.variants], dtype=pl.String)
-            seconds = np.concatenate([np.full(len(wave.shoppers), int(wave.now)) for wave in day])
+            served = pl.Series(
+                [variant for list_batch in day for variant in list_batch.variants], dtype=pl.String
+            )
+            seconds = np.concatenate(
+                [np.full(len(list_batch.shoppers), int(list_batch.now)) for list_batch in day]
+            )
             lists = pl.DataFrame(
                 {
                     "user_id": user_ids.gather(shoppers),
@@ -66,16 +70,16 @@ def _positions(lengths: Rows) -> Rows:
 
 
 def users_table(trial: Trial) -> pl.DataFrame:
-    crowd = trial.crowd
-    traits = crowd.people.table(crowd.shelf, trial.plan.days)[crowd.persons]
-    return traits.insert_column(0, pl.Series("user_id", crowd.user_ids))
+    sessions = trial.sessions
+    traits = sessions.people.table(sessions.item_traits, trial.plan.days)[sessions.persons]
+    return traits.insert_column(0, pl.Series("user_id", sessions.user_ids))
 
 
 def matched_saves(trial: Trial, control: str) -> list[MatchedChange]:
     """Each arm's change in saves with its 95% interval, from the people who are in both it and the control."""
     saves = np.zeros(trial.plan.users)
-    for wave in trial.waves["during"]:
-        np.add.at(saves, _savers(wave), 1)
+    for list_batch in trial.list_batches["during"]:
+        np.add.at(saves, _savers(list_batch), 1)
     arms = np.array(trial.arms)
     by_arm = {variant.name: saves[arms == at] for at, variant in enumerate(trial.plan.experiment.variants)}
     baseline, changes = by_arm.pop(control), []
@@ -88,8 +92,8 @@ def matched_saves(trial: Trial, control: str) -> list[MatchedChange]:
     return changes
 
 
-def _savers(wave: Wave) -> Rows:
+def _savers(list_batch: ListBatch) -> Rows:
     """The shopper of each save that the report counts: in an arm, and near the top."""
-    in_arm = np.repeat([variant is not None for variant in wave.variants], wave.lengths)
-    counted = wave.actions[:, SAVE] & in_arm & (_positions(wave.lengths) <= TOP)
-    return np.asarray(np.repeat(wave.shoppers, wave.lengths)[counted])
+    in_arm = np.repeat([variant is not None for variant in list_batch.variants], list_batch.lengths)
+    counted = list_batch.actions[:, SAVE] & in_arm & (_positions(list_batch.lengths) <= TOP)
+    return np.asarray(np.repeat(list_batch.shoppers, list_batch.lengths)[counted])

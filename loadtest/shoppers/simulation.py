@@ -18,7 +18,7 @@ from evenrank.loadtest.shoppers.results import log_frames, matched_saves, users_
 from evenrank.loadtest.shoppers.trial import Plan, Trial, run_trial
 
 
-def rehearse(data: Path, settings: Settings, plan: Plan, url: str | None = None) -> Trial:
+def run_simulation(data: Path, settings: Settings, plan: Plan, url: str | None = None) -> Trial:
     use_one_thread()  # as in a worker; sums then also come out the same in every run
     if url is not None:
         with closing(RemoteShop(url, settings)) as shop:
@@ -37,15 +37,15 @@ def simulate(data: Path, out: Path, settings: Settings, plan: Plan, url: str | N
     control = "control" if "control" in weights else next(iter(weights))
     out.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix=".simulating-", dir=out) as name:
-        trial, draft = rehearse(data, settings, plan, url), Path(name)
-        if not any(any(wave.variants) for wave in trial.waves["during"]):
+        trial, draft = run_simulation(data, settings, plan, url), Path(name)
+        if not any(any(list_batch.variants) for list_batch in trial.list_batches["during"]):
             raise InputError(
                 "no shopper entered the experiment; raise --users or --days, or widen its trigger"
             )
         log, users = draft / "log.parquet", draft / "users.parquet"
         write_table(log, log_frames(trial))
         write_table(users, [users_table(trial)])
-        tones, first_screen = trial.crowd.shelf.catalog.tones.names, min(trial.first_screen, TOP)
+        tones, first_screen = trial.sessions.item_traits.catalog.tones.names, min(trial.first_screen, TOP)
         report = analyze(
             log, draft, users, control=control, weights=weights, tones=tones, first_screen=first_screen
         )

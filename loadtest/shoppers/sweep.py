@@ -18,7 +18,7 @@ from evenrank.experiments.study import Result
 from evenrank.experiments.verdict import SIMULATED, percent
 from evenrank.loadtest.shoppers import DEFAULT_DAYS, TONE_MATTERS_HELP, parse_tone_matters
 from evenrank.loadtest.shoppers.results import log_frames, matched_saves
-from evenrank.loadtest.shoppers.simulation import rehearse
+from evenrank.loadtest.shoppers.simulation import run_simulation
 from evenrank.loadtest.shoppers.trial import THREE_ARMS, Plan
 
 FIRST_SCREENS, THETAS = (4, 8, 12, 20), (Ranking().theta, 40.0)
@@ -48,9 +48,9 @@ type Run = dict[str, Result]  # each arm's figures
 
 def measure(data: Path, plan: Plan) -> Run:
     """The report's figures for each arm, with the change in saves taken between matched shoppers."""
-    trial = rehearse(data, Settings(), plan)
+    trial = run_simulation(data, Settings(), plan)
     log = reduce_log(frame.with_row_index(ROW, 1) for frame in log_frames(trial))
-    study = prepare(log, tones=trial.crowd.shelf.catalog.tones.names)
+    study = prepare(log, tones=trial.sessions.item_traits.catalog.tones.names)
     arms = exposure.arms(study)
     for row in effects.table_1(study):
         arms[row["variant"]][f"change in {row['outcome']}"] = row["change"]

@@ -13,11 +13,11 @@ from evenrank.engine.arms import arm_of
 from evenrank.engine.settings import Experiment, Variant
 from evenrank.errors import InputError
 from evenrank.jobs.simulation_hooks import Stage
-from evenrank.loadtest.shoppers.item_traits import Rows, stock_shelf
+from evenrank.loadtest.shoppers.item_traits import Rows, draw_item_traits
 from evenrank.loadtest.shoppers.local import LocalShop
 from evenrank.loadtest.shoppers.people import draw_people
 from evenrank.loadtest.shoppers.remote import RemoteShop
-from evenrank.loadtest.shoppers.sessions import Crowd, Wave
+from evenrank.loadtest.shoppers.sessions import ListBatch, Sessions
 
 START = datetime(2027, 2, 1, 12, tzinfo=UTC).timestamp()  # of the experiment, whenever it is simulated
 DAY = 86_400.0
@@ -74,10 +74,10 @@ class Plan:
 @dataclass
 class Trial:
     plan: Plan
-    crowd: Crowd
+    sessions: Sessions
     arms: list[int | None]  # each shopper's, as an index into the variants
     first_screen: int
-    waves: dict[str, list[Wave]] = field(default_factory=dict)  # by period
+    list_batches: dict[str, list[ListBatch]] = field(default_factory=dict)  # by period
     trainings: int = 0
     models: int = 0
     seconds: float = 0.0
@@ -85,38 +85,46 @@ class Trial:
 
     @property
     def requests(self) -> int:
-        return sum(len(wave.shoppers) for waves in self.waves.values() for wave in waves)
+        return sum(
+            len(list_batch.shoppers)
+            for list_batches in self.list_batches.values()
+            for list_batch in list_batches
+        )
 
 
 def run_trial(plan: Plan, shop: LocalShop | RemoteShop) -> Trial:
     started, rng = perf_counter(), np.random.default_rng(plan.seed)
     # A bad setting is refused now, not after the earlier period.
     shop.arrange(plan.stage("during"), plan.dawn)
-    shelf = stock_shelf(shop.catalog(plan.dawn), rng)
+    item_traits = draw_item_traits(shop.catalog(plan.dawn), rng)
     user_ids = [f"shopper-{plan.seed}-{number:06d}" for number in range(plan.users)]
     arms = [arm_of(plan.experiment, user_id) for user_id in user_ids]
     everyone = np.arange(plan.users)
     persons = _matched(arms) if plan.matched else everyone
-    people = draw_people(shelf, int(persons.max()) + 1, plan.periods["after"].stop, plan.tone_matters, rng)
-    trial = Trial(plan, Crowd(shelf, people, user_ids, persons), arms, shop.first_screen(plan.dawn))
+    people = draw_people(
+        item_traits, int(persons.max()) + 1, plan.periods["after"].stop, plan.tone_matters, rng
+    )
+    trial = Trial(plan, Sessions(item_traits, people, user_ids, persons), arms, shop.first_screen(plan.dawn))
     lists_by_day: dict[int, int] = {}
     all_days = sum(map(len, plan.periods.values()))
     with tqdm(desc="Simulating", total=all_days, unit=" days", disable=None) as bar:
         for period, days in plan.periods.items():
             shop.arrange(plan.stage(period), START + days.start * DAY)
             # Only the experiment needs equal luck; before it, that would put the same feedback in the log thrice.
-            dice = persons if period == "during" else everyone
-            trial.waves[period] = []
+            random_streams = persons if period == "during" else everyone
+            trial.list_batches[period] = []
             for day in days:
                 if lists_by_day and day % ceil(plan.days / 4) == 0:
                     _retrain(trial, shop, lists_by_day, START + day * DAY)
                 (today,) = rng.spawn(1)  # so that runs with one seed and other settings keep the same luck
-                visits = trial.crowd.visits(day, dice, today)
-                luck = today.integers(2**32, size=plan.users)[dice]
+                visits = trial.sessions.visits(day, random_streams, today)
+                luck = today.integers(2**32, size=plan.users)[random_streams]
                 out = today.permutation(np.flatnonzero(visits))
-                waves = list(trial.crowd.browse(shop, out, visits[out], luck[out], START + day * DAY))
-                trial.waves[period] += waves
-                lists_by_day[day] = sum(len(wave.shoppers) for wave in waves)
+                list_batches = list(
+                    trial.sessions.browse(shop, out, visits[out], luck[out], START + day * DAY)
+                )
+                trial.list_batches[period] += list_batches
+                lists_by_day[day] = sum(len(list_batch.shoppers) for list_batch in list_batches)
                 bar.update()
     trial.seconds = perf_counter() - started
     return trial

@@ -21,10 +21,10 @@ from evenrank.jobs.private_copy import private_copy
 from evenrank.loadtest.shoppers import sweep
 from evenrank.loadtest.shoppers.choice import ACTIONS
 from evenrank.loadtest.shoppers.local import LocalShop
-from evenrank.loadtest.shoppers.memory_log import Ledger
+from evenrank.loadtest.shoppers.memory_log import MemoryLog
 from evenrank.loadtest.shoppers.remote import SIMULATED_TIME
 from evenrank.loadtest.shoppers.results import log_frames, matched_saves, users_table
-from evenrank.loadtest.shoppers.simulation import rehearse, simulate
+from evenrank.loadtest.shoppers.simulation import run_simulation, simulate
 from evenrank.loadtest.shoppers.trial import START, THREE_ARMS, Plan, run_trial
 from evenrank.storage.open_store import open_store
 from evenrank.storage.records import Event
@@ -54,9 +54,9 @@ def finished(built_synthetic, tmp_path_factory):
         trial = run_trial(PLAN, shop)
     with closing(open_store(stored.parent, Settings())) as store:
         mark_simulated(store)
-        for lists in shop.ledger.lists():
+        for lists in shop.memory_log.lists():
             store.add_lists(lists)
-        for events in shop.ledger.events():
+        for events in shop.memory_log.events():
             store.add_events(events)
         write_log(store, stored, "simulation")
     return trial, pl.read_parquet(stored), shop.engine
@@ -108,10 +108,10 @@ def test_a_seed_gives_one_log_in_process_and_over_http(finished, built_synthetic
     data = built_synthetic / "data"
     with Service(data, "--simulation", env=KEY_VARIABLES) as service:
         with pytest.raises(InputError, match="EVENRANK_ADMIN_KEY"):
-            rehearse(data, Settings(read_key=KEYS["read_key"]), PLAN, service.url)
-        remote = rehearse(data, Settings(**KEYS), PLAN, service.url)
+            run_simulation(data, Settings(read_key=KEYS["read_key"]), PLAN, service.url)
+        remote = run_simulation(data, Settings(**KEYS), PLAN, service.url)
         with pytest.raises(InputError, match="has had traffic"):
-            rehearse(data, Settings(**KEYS), PLAN, service.url)
+            run_simulation(data, Settings(**KEYS), PLAN, service.url)
     assert remote.models == finished[0].models
     assert_frame_equal(log_of(remote), log_of(finished[0]))
 
@@ -155,7 +155,7 @@ def locust(url, until=None):
 def test_a_real_service_takes_nothing_simulated(data, tmp_path):
     with Service(data) as service:
         with pytest.raises(InputError, match="holds real data"):
-            rehearse(data, Settings(), PLAN, service.url)
+            run_simulation(data, Settings(), PLAN, service.url)
         event = {"event_id": "e", "type": "save", "user_id": "u", "item_id": "00001"}
         assert (
             service.http.post("/events", json={"events": [event]}, headers={SIMULATED_TIME: "1"}).status_code
@@ -218,7 +218,7 @@ def test_the_sweep_gives_the_figures_of_the_log(finished, data):
 def test_matching_removes_most_noise_between_equal_arms(data):
     same = Experiment(name="aa", variants=[Variant(name=name, policy="utility") for name in ("control", "b")])
     matched, apart = (
-        matched_saves(rehearse(data, Settings(), Plan(1500, 3, 0, same, flag)), "control")[0]
+        matched_saves(run_simulation(data, Settings(), Plan(1500, 3, 0, same, flag)), "control")[0]
         for flag in (True, False)
     )
     assert matched.low <= 0 <= matched.high
@@ -226,7 +226,7 @@ def test_matching_removes_most_noise_between_equal_arms(data):
 
 
 def test_seeds_differ(data):
-    first, second = (log_of(rehearse(data, Settings(), Plan(100, 1, seed))) for seed in (0, 1))
+    first, second = (log_of(run_simulation(data, Settings(), Plan(100, 1, seed))) for seed in (0, 1))
     assert set(first["focal_id"]) != set(second["focal_id"])
 
 
@@ -257,15 +257,15 @@ def test_mistakes_are_named_and_nothing_is_written(data, tmp_path):
 
 
 def test_the_ledger_keeps_users_as_a_store_does_and_forgets_all_but_saves(tmp_path):
-    rng, ledger, users = np.random.default_rng(0), Ledger(), ["a", "b", "c", "never seen"]
+    rng, memory_log, users = np.random.default_rng(0), MemoryLog(), ["a", "b", "c", "never seen"]
     draws = [(users[rng.integers(3)], ACTIONS[rng.integers(3)], str(rng.integers(50))) for _ in range(400)]
     events = [Event(user, at // 40, str(at), kind, item) for at, (user, kind, item) in enumerate(draws)]
     with closing(open_store(tmp_path, Settings())) as store:
         for now in range(10):
             store.add_events(some := [event for event in events if event.ts == now])
-            ledger.add_events(some, now)
-            for ours, stored in zip(ledger.users(users), store.users(users), strict=True):
+            memory_log.add_events(some, now)
+            for ours, stored in zip(memory_log.users(users), store.users(users), strict=True):
                 assert (list(ours.saves), sorted(ours.hidden)) == (list(stored.saves), sorted(stored.hidden))
-    ledger.forget(6)
-    kept = {event.event_id for some in ledger.events() for event in some}
+    memory_log.forget(6)
+    kept = {event.event_id for some in memory_log.events() for event in some}
     assert kept == {event.event_id for event in events if event.ts >= 6 or event.type == "save"}
