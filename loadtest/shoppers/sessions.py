@@ -54,7 +54,7 @@ class Sessions:
         self._saved: set[tuple[int, int]] = set()
 
     def visits(self, day: int, random_streams: Rows, rng: np.random.Generator) -> Rows:
-        """How many visits each shopper makes. Those with the same entry in `random_streams` get the same random draws."""
+        """How many visits each shopper makes. Those with the same random stream get the same draws."""
         rate = self.people.activity[self.persons] * (1 + LOYALTY * (self._satisfaction - 0.5))
         draws = rng.random((random_streams.max() + 1, MAX_VISITS))[random_streams]
         visits = (draws < rate[:, None] / MAX_VISITS).sum(axis=1)
