@@ -10,10 +10,11 @@ import tomllib
 from contextlib import ExitStack
 from pathlib import Path
 
+import httpx
 import pytest
 
 from evenrank.engine.settings import Settings
-from tests.running import Service, call, run
+from tests.running import EVENRANK, Process, call, free_port, run
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -37,7 +38,19 @@ def commands(page):
 
 
 RUNNABLE = [page for page in PAGES if page.stem not in ELSEWHERE and any(commands(page))]
-WITH_PYTHON = [page for page in PAGES if page.stem != "architecture" and blocks(page, "python")]
+WITH_PYTHON = [page for page in PAGES if blocks(page, "python")]
+
+
+class Serving(Process):
+    """`evenrank serve` with the flags that a page gives it, which may name no data folder."""
+
+    def __init__(self, flags, folder):
+        port = free_port()
+        self.url = f"http://127.0.0.1:{port}"
+        super().__init__([EVENRANK, "serve", *flags, "--port", port], cwd=folder)
+
+    def ready(self):
+        return httpx.get(f"{self.url}/readyz", timeout=30, trust_env=False).is_success
 
 
 @pytest.fixture
@@ -56,16 +69,16 @@ def test_python_examples_work(page, folder):
 
 
 @pytest.mark.parametrize("page", RUNNABLE, ids=lambda page: page.stem)
-def test_commands_and_requests_work(page, data, folder):
+def test_commands_and_requests_work(page, folder):
     with ExitStack() as stack:
         service = None
         for words in commands(page):
             if words[:2] == ["evenrank", "serve"]:
-                service = stack.enter_context(Service(*words[3:], cwd=folder))
+                service = stack.enter_context(Serving(words[2:], folder))
             elif words[0] == "evenrank":
                 run(*words[1:], cwd=folder)
             else:
-                service = service or stack.enter_context(Service(data))
+                service = service or stack.enter_context(Serving(["--data", "data"], folder))
                 request = [word.replace("http://127.0.0.1:8000", service.url) for word in words]
                 done = subprocess.run(
                     [*request, "--silent", "--fail-with-body"], capture_output=True, text=True
