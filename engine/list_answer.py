@@ -21,7 +21,7 @@ class RelatedItems(TypedDict):
     missing_tones: NotRequired[dict[str, Reason]]
 
 
-def described(slate: Slate, degraded: bool) -> RelatedItems:
+def answer_from_slate(slate: Slate, degraded: bool) -> RelatedItems:
     names, scores = (*slate.candidates.table.tones.names, None), slate.utility[slate.picks].tolist()
     answer: RelatedItems = {
         "request_id": slate.cursor.request_id,

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from time import perf_counter
 
-from evenrank.engine.list_answer import RelatedItems, described
+from evenrank.engine.list_answer import RelatedItems, answer_from_slate
 from evenrank.engine.pipeline import Engine
 from evenrank.engine.queries import Query
 from evenrank.engine.recorder import Recorder
@@ -18,8 +18,8 @@ from evenrank.errors import Overloaded
 from evenrank.storage.records import NOBODY, UserState
 
 AT_ONCE = 64
-FEWEST_ADMITTED = 128  # this many requests may always wait
-QUEUE_SHARE = 4  # the queue may run for this many times as long as other work took
+MIN_QUEUE_CAPACITY = 128  # this many requests may always wait
+QUEUE_TIME_RATIO = 4  # the queue may run for this many times as long as other work took
 IDLE_WAIT_SECONDS = 0.005
 SECONDS_AROUND_THE_ENGINE = 0.0002  # for each list: HTTP, logging, and refusing other requests
 
@@ -28,7 +28,7 @@ SECONDS_AROUND_THE_ENGINE = 0.0002  # for each list: HTTP, logging, and refusing
 class _Request:
     query: Query
     answer: asyncio.Future[RelatedItems]
-    user: UserState | None = NOBODY  # None if the store could not say
+    user: UserState | None = NOBODY  # NOBODY for an anonymous request, and None if the lookup failed
     deadline: float = 0.0
 
 
@@ -59,7 +59,7 @@ class ListQueue:
     def full(self) -> bool:
         """Whether one more list could not be made within the longest wait."""
         wait = self._unanswered * (self._seconds_each + SECONDS_AROUND_THE_ENGINE)
-        return self._unanswered >= FEWEST_ADMITTED and wait > self._max_wait
+        return self._unanswered >= MIN_QUEUE_CAPACITY and wait > self._max_wait
 
     def answer(self, query: Query) -> asyncio.Future[RelatedItems]:
         if self.full:
@@ -103,7 +103,7 @@ class ListQueue:
     def _serve_queue(self, paused_at: float = math.inf) -> None:
         """Serves batches, then yields to the event loop. The longer other work took, the more batches it serves."""
         resumed = perf_counter()
-        until = resumed + QUEUE_SHARE * (resumed - paused_at)
+        until = resumed + QUEUE_TIME_RATIO * (resumed - paused_at)
         self._serve_batch()
         while self._queue and perf_counter() < until:
             self._serve_batch()
@@ -135,7 +135,7 @@ class ListQueue:
             )
         except Exception as error:
             return [error] * len(batch)
-        if not engine.catalog.remote:
+        if not engine.catalog.remote:  # a moving average over about 500 lists
             self._seconds_each += (perf_counter() - started - len(batch) * self._seconds_each) / 500
         return slates
 
@@ -150,7 +150,7 @@ class ListQueue:
                 continue
             degraded = failing or slate.candidates.degraded or request.user is None
             try:
-                request.answer.set_result(described(slate, degraded))
+                request.answer.set_result(answer_from_slate(slate, degraded))
             except Exception as error:  # the rest of the batch is still answered
                 request.answer.set_exception(error)
                 continue

@@ -126,8 +126,8 @@ class Engine:
         diversifier, k = slate.arm.diversifier, slate.search.k
         if "exposure" in slate.objectives:
             # Exposure has a say in which items are listed, but not in their order.
-            merit = slate.utility - slate.weights["exposure"] * slate.objectives["exposure"]
-            picks = diversifier.select_and_order(pool, merit, k, slate.diversity, content)
+            without_exposure = slate.utility - slate.weights["exposure"] * slate.objectives["exposure"]
+            picks = diversifier.select_and_order(pool, without_exposure, k, slate.diversity, content)
         else:
             picks = diversifier.select(pool, k, slate.diversity, content)
         slate.picks, slate.keys, slate.groups = picks, found.keys[picks], found.groups[picks]

@@ -36,7 +36,7 @@ class Recorder:
         self._buffered = 0
         self._sending: list[tuple[str, bytes]] = []  # counts that the store has not acknowledged
         self._lock = asyncio.Lock()
-        self._unwritten: set[str] = set()
+        self._failing_writes: set[str] = set()
 
     def note(self, slate: Slate, running: tuple[str, ...], degraded: bool) -> None:
         if self._metrics:
@@ -54,7 +54,7 @@ class Recorder:
 
     @property
     def failing(self) -> bool:
-        return bool(self._unwritten)
+        return bool(self._failing_writes)
 
     async def write_lists(self) -> None:
         """While the store is down, the lists stay in memory."""
@@ -88,8 +88,8 @@ class Recorder:
             try:
                 yield
             except Exception as error:
-                if what not in self._unwritten:
+                if what not in self._failing_writes:
                     log.error(f"{what}_not_logged", waiting=len(self._lists), cause=repr(error))
-                self._unwritten.add(what)
+                self._failing_writes.add(what)
             else:
-                self._unwritten.discard(what)
+                self._failing_writes.discard(what)

@@ -45,7 +45,9 @@ class Slate:
     ) -> None:
         self.query, self.at, self.user, self.arm = query, at, user, arm
         self.options, self.cursor, self.search = options, cursor, search
-        self.seconds: tuple[float, ...] = ()  # in each stage so far
+        self.seconds: tuple[
+            float, ...
+        ] = ()  # spent on retrieving, scoring and diversifying; planning is not timed
 
     def next_cursor(self) -> str | None:
         more = self.candidates.more or len(self.picks) < len(self.utility)

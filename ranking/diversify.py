@@ -23,7 +23,7 @@ class Diversifier:
         window: int = 20,
         first_screen: int | None = None,
     ) -> None:
-        """`theta` weighs utility against diversity at the default position of the dial."""
+        """`theta` weighs utility against diversity where `diversity` has its default."""
         self._kernel = tone_kernel(tones, sigma)
         self._theta = theta
         self._window = window
@@ -36,13 +36,13 @@ class Diversifier:
         return _select(pool, _BY_UTILITY, k, diversity, self._parameters(diversity, content))
 
     def select_and_order(
-        self, pool: Pool, merit: Floats, k: int, diversity: float, content: float
+        self, pool: Pool, order_by: Floats, k: int, diversity: float, content: float
     ) -> Positions:
-        """Utility chooses the items. `merit` orders them, and decides which places go to unlabelled items."""
+        """Utility chooses the items. `order_by` orders them, and decides which places go to unlabelled items."""
         parameters = self._parameters(diversity, content)
-        picks = _select(pool, merit, k, diversity, parameters)
+        picks = _select(pool, order_by, k, diversity, parameters)
         vectors = pool.vectors[picks] if content else NO_VECTORS
-        chosen = Pool(merit[picks], pool.groups[picks], pool.above_floor[picks], vectors)
+        chosen = Pool(order_by[picks], pool.groups[picks], pool.above_floor[picks], vectors)
         same_places = -np.arange(len(picks), dtype=np.float64)
         return picks[_select(chosen, same_places, len(picks), diversity, parameters)]
 
@@ -53,15 +53,15 @@ class Diversifier:
 
 
 @njit(cache=True)
-def _select(pool: Pool, placing: Floats, k: int, diversity: float, parameters: Parameters) -> Positions:
-    """Make the list with no diversification, by `placing` or else by utility. Then refill its places by the DPP."""
+def _select(pool: Pool, place_by: Floats, k: int, diversity: float, parameters: Parameters) -> Positions:
+    """Make the list with no diversification, by `place_by` or else by utility. Then refill its places by the DPP."""
     tones = len(parameters.kernel) - 1
     may_skip = len(pool.caps.limits) > 0 or parameters.content > 0
     depth = max(1, len(pool.utility) if may_skip else k)
     queues = make_queues(pool.utility, pool.groups, pool.above_floor, tones, depth)
-    if len(placing):
+    if len(place_by):
         plain = merge_by_utility(
-            make_queues(placing, pool.groups, pool.above_floor, tones, depth), placing, k, pool.caps
+            make_queues(place_by, pool.groups, pool.above_floor, tones, depth), place_by, k, pool.caps
         )
     else:
         plain = merge_by_utility(queues, pool.utility, k, pool.caps)
@@ -73,7 +73,7 @@ def _select(pool: Pool, placing: Floats, k: int, diversity: float, parameters: P
         if diversity >= DEFAULT_DIVERSITY and queues[tone, 0] != OPEN:
             promised |= 1 << tone
     picks = _fill_labelled_places(plain, queues[: tones + 1], promised, pool, parameters)
-    if parameters.content or len(placing):
+    if parameters.content or len(place_by):
         places = _open_places(picks, plain, pool.groups, tones, tones + 1)
         fill_places(picks, places, queues[tones + 1 :], promised, pool, parameters)
     # Several caps together can leave no item for a place; a full list comes first.

@@ -21,8 +21,8 @@ def find_candidates(source: Source, search: Search) -> Candidates:
     If that is not enough, search among just the items that pass the filter and fit the caps, ever deeper.
     """
     lookup, depth = source.look_up(search.seeds), search.depth
-    demanding = search.filter or search.exclude_same or search.caps or len(search.excluded) >= SPARE
-    shortlist = lookup.first(depth, thorough=bool(demanding) or not all(search.groups.tolist()))
+    may_drop_many = search.filter or search.exclude_same or search.caps or len(search.excluded) >= SPARE
+    shortlist = lookup.first(depth, thorough=bool(may_drop_many) or not all(search.groups.tolist()))
     conditions = search.filter
     if search.exclude_same:
         conditions += _unlike_the_seeds(shortlist, search.exclude_same)
@@ -38,15 +38,15 @@ def find_candidates(source: Source, search: Search) -> Candidates:
         wider = WIDEN_BY * max(depth) / selection.usable_share + min(len(search.excluded), search.k)
         selection = searched_again(int(wider), UNRESTRICTED)
 
-    reach, tried = max(depth) + min(len(search.excluded), MOST_SKIPPED), {UNRESTRICTED}
+    search_depth, tried = max(depth) + min(len(search.excluded), MOST_SKIPPED), {UNRESTRICTED}
     while selection.short and not lookup.expired:
         # The pool takes no account of caps, so they narrow the search only once it is complete.
-        narrow = search.caps and not selection.pool_is_short and lookup.gains_from_caps(reach)
+        narrow = search.caps and not selection.pool_is_short and lookup.should_filter_by_caps(search_depth)
         restriction = Restriction(conditions, still_fitting(search, selection.found) if narrow else ())
-        if restriction in tried:  # a tighter restriction gets further by itself
-            reach *= 2
+        if restriction in tried:  # a new restriction finds new items at the same depth
+            search_depth *= 2
         tried.add(restriction)
-        selection = searched_again(reach, restriction)
+        selection = searched_again(search_depth, restriction)
     selection.found.degraded = lookup.degraded or bool(selection.short)
     return selection.found
 

@@ -15,7 +15,7 @@ from evenrank.retrieval.search import Candidates, MaxPer, Search
 
 
 class Admission(NamedTuple):
-    """Who gets in under the caps, taken in order: into a list of their own group, and into one list of all."""
+    """Which items fit the caps when taken in order: in a list of their own group, and in one list of all groups."""
 
     in_group: Flags
     overall: Flags

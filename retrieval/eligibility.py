@@ -84,7 +84,11 @@ def _eligible(entries: _Entries, wanted: Flags, excluded: Keys) -> tuple[Rows, i
 def _keep(
     entries: _Entries, horizons: Floats, caps: Caps, needs: _Needs
 ) -> tuple[Rows, bool, int, int, float]:
-    """The positions of the items that a list could use, and then the rest of what a Selection says."""
+    """Keep the pool, and the most relevant items that fit the caps, overall and in each group.
+
+    Returns their positions, whether any eligible item was left out, the groups that are short for the list and
+    those that are short for the pool (a bit for each), and the usable share of the shortlist.
+    """
     _, groups, relevance, _ = entries
     wanted, excluded, k, spare, pool, floor = needs
     eligible, wanted_count = _eligible(entries, wanted, excluded)
@@ -106,8 +110,8 @@ def _keep(
     for group, horizon in enumerate(horizons):
         if wanted[group] and horizon > -np.inf:
             # Beyond what relevance alone gives it, the DPP gives a tone about half of a list at most.
-            can_lift = group == len(wanted) - 1 or certain[group] > k // 2 or horizon < floor
-            enough = certain[group] > k or (horizon <= last_of_list and can_lift)
+            enough_to_diversify = group == len(wanted) - 1 or certain[group] > k // 2 or horizon < floor
+            enough = certain[group] > k or (horizon <= last_of_list and enough_to_diversify)
             short |= (not enough) << group
             short_of_pool |= (pool > 0 and horizon > last_of_pool) << group
     usable = int(in_group.sum()) if len(caps.limits) else len(eligible)

@@ -1,4 +1,4 @@
-"""Nearest neighbours by embedding, from a snapshot's table and index and the items added since."""
+"""Nearest neighbours by embedding, from a snapshot's precomputed neighbours, its index, and the items added since."""
 
 from collections.abc import Sequence
 
@@ -43,10 +43,12 @@ class FaissSource:
                     raise UnknownItem(seed)
                 rows.append(row)
             vectors.append(self.table.vectors.array[rows[-1]] if isinstance(seed, str) else seed)
-        # The table has the neighbours of single items that were in the snapshot.
-        tabulated = rows[0] if len(rows) == len(seeds) == 1 and rows[0] < len(self.neighbours) else ABSENT
+        # Neighbours are precomputed only for single items that were in the snapshot.
+        precomputed_row = (
+            rows[0] if len(rows) == len(seeds) == 1 and rows[0] < len(self.neighbours) else ABSENT
+        )
         similarity = Similarity(mean_direction(vectors), self.random_cosine)
-        return FaissLookup(self, similarity, np.array(rows, np.int64), tabulated)
+        return FaissLookup(self, similarity, np.array(rows, np.int64), precomputed_row)
 
     def passing(self, conditions: Filter) -> Subset:
         """The indexed rows that pass. They are kept until one of those attributes is edited."""
@@ -69,13 +71,15 @@ class FaissSource:
 class FaissLookup:
     expired = degraded = False
 
-    def __init__(self, source: FaissSource, similarity: Similarity, seed_rows: Rows, tabulated: int) -> None:
+    def __init__(
+        self, source: FaissSource, similarity: Similarity, seed_rows: Rows, precomputed_row: int
+    ) -> None:
         self._source, self._similarity = source, similarity
-        self._seed_rows, self._tabulated = seed_rows, tabulated
+        self._seed_rows, self._precomputed_row = seed_rows, precomputed_row
         self._subset: Subset | None = None  # the rows that the last restriction left
 
     def first(self, depth: Depth, thorough: bool) -> Shortlist:
-        source, row = self._source, self._tabulated
+        source, row = self._source, self._precomputed_row
         if row == ABSENT:
             rows = source.index.search(self._similarity.query, max(depth) + len(self._seed_rows))
             found = Neighbours(rows, len(rows), source.totals)
@@ -105,7 +109,7 @@ class FaissLookup:
         shortlist.horizons[~groups] = -np.inf
         return shortlist
 
-    def gains_from_caps(self, depth: int) -> bool:
+    def should_filter_by_caps(self, depth: int) -> bool:
         rows = len(self._subset.rows) if self._subset else len(self._source.neighbours)
         return depth * ROWS_PER_DEPTH > rows
 

@@ -27,7 +27,7 @@ class Search:
     filter: Filter = ()
     exclude_same: tuple[str, ...] = ()
     caps: MaxPer = ()
-    pool: int = 0  # so many of the nearest eligible items are candidates, whatever their tones and the caps
+    pool: int = 0  # how many of the nearest eligible items to keep, regardless of tones and caps
 
     @property
     def spare(self) -> int:
@@ -35,7 +35,7 @@ class Search:
 
     @property
     def depth(self) -> Depth:
-        """What is enough where every item is eligible. The DPP gives a far tone about half of a list at most."""
+        """The depth needed if nothing is filtered out. A tone with weak matches gets half of a list at most."""
         spare = self.spare
         return Depth(self.k // 2 + 1 + spare, max(max(self.k, TYPICAL_NEIGHBOURS) + spare, self.pool + SPARE))
 

@@ -49,7 +49,7 @@ class Similarity:
     def shortlist(self, table: ItemTable, seed_rows: Rows, found: Neighbours, depth: Depth) -> Shortlist:
         """A `depth` short of EVERYTHING saves cosines. The searched rows must then come by group, nearest first."""
         items = _Items(table.vectors.array, table.groups.array, table.alive.array)
-        rows, cosines, horizons, typical = _nearest_living(items, self.query, seed_rows, found, depth)
+        rows, cosines, horizons, typical = _rank_listable(items, self.query, seed_rows, found, depth)
         if self._typical is None:
             self._typical = typical
         scale = self._typical, self._random_cosine
@@ -67,7 +67,7 @@ class Similarity:
 
 
 @njit(cache=True)
-def _nearest_living(
+def _rank_listable(
     items: _Items, query: Vectors, seed_rows: Rows, found: Neighbours, depth: Depth
 ) -> tuple[Rows, Floats, Floats, float]:
     """The rows, nearest first; their cosines; each group's horizon; and the cosine of a typical good match."""

@@ -23,7 +23,7 @@ class Restriction(NamedTuple):
     """What a search may pass over. A source may let more through, as every item is checked again."""
 
     filter: Filter = ()
-    # Under caps, an item must also pass its group's filter here, or else the last one.
+    # Under caps: a filter for each group's list, then one for the whole list. An item must pass its own or that one.
     fitting: tuple[Filter, ...] = ()
 
 
@@ -55,12 +55,12 @@ class Lookup(Protocol):
         """Whether a part of the catalog could not be searched."""
 
     def first(self, depth: Depth, thorough: bool) -> Shortlist:
-        """Every group, by the cheapest way. If `thorough`, also whatever else takes no further search."""
+        """Every group, by the cheapest way. If `thorough`, include all that this finds, even beyond `depth`."""
 
     def deeper(self, depth: int, groups: Flags, restriction: Restriction, known: Keys) -> Shortlist:
-        """The best `depth` items of each of those groups, together with the `known` items."""
+        """The best `depth` items of each of those groups, and the `known` items from earlier shortlists."""
 
-    def gains_from_caps(self, depth: int) -> bool:
+    def should_filter_by_caps(self, depth: int) -> bool:
         """Whether passing over the items that the caps rule out costs less than searching deeper."""
 
 

@@ -131,7 +131,7 @@ def _raise_first(outcomes: Iterable[object], start: int = 0) -> None:
 
 
 async def _bring_up_to_date(live: LiveEngine) -> None:
-    """That takes microseconds with SQLite. With Redis it takes round trips, and is left to the background."""
+    """Refresh now on SQLite, which takes microseconds. On Redis, leave the round trips to the background jobs."""
     if not live.store.remote:
         await live.refresh()
 

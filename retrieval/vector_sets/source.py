@@ -71,7 +71,7 @@ class VectorSetLookup:
             self._catalog.rare_filters.nearest(self._fanout, query, searched, expressions), known
         )
 
-    def gains_from_caps(self, depth: int) -> bool:
+    def should_filter_by_caps(self, depth: int) -> bool:
         return True
 
     def _expression(self, restriction: Restriction, group: int) -> str:

@@ -117,7 +117,7 @@ class Gate:
 
 
 def _require_body(headers: dict[bytes, bytes], limit: int) -> None:
-    # A page on another site cannot send this type without asking first, and it is never told yes.
+    # Requiring JSON forces a browser on another site into a CORS preflight, which is never allowed.
     if headers.get(b"content-type", b"").partition(b";")[0].strip().lower() != b"application/json":
         raise Refusal(415, "send the body with `Content-Type: application/json`")
     # The parser has refused a length past 64 bits, but not thousands of leading zeros, which `int` would.
