@@ -37,6 +37,10 @@ class _Published(msgspec.Struct):
 
 class DataFolder:
     def __init__(self, path: Path) -> None:
+        if path.is_file():
+            raise InputError(
+                f"{path} is a file; name the folder that `evenrank build FILE --data FOLDER` makes"
+            )
         self.path = path
         self._published = path / "published.json"
         self._snapshots = path / "snapshots"

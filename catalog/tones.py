@@ -36,4 +36,7 @@ class Tones:
             return self.names.index(plain)
         if plain in self.aliases:
             return self.aliases[plain]
-        raise InputError(f"unknown skin tone {label!r}; use one of {', '.join(self.names)} or {NO_PERSON}")
+        hint = "; numbered tones need --tone-scale" if plain.isdecimal() and not self.aliases else ""
+        raise InputError(
+            f"unknown skin tone {label!r}; use one of {', '.join(self.names)} or {NO_PERSON}{hint}"
+        )

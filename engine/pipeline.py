@@ -18,7 +18,8 @@ from evenrank.engine.settings import Settings
 from evenrank.engine.slate import Slate
 from evenrank.errors import InputError
 from evenrank.ranking.dpp import NO_VECTORS, Pool
-from evenrank.ranking.utility import exposure_bonus, on_relevance_scale, weighted_sum
+from evenrank.ranking.engagement import ACTIONS
+from evenrank.ranking.utility import exposure_bonus, no_gain_below_floor, on_relevance_scale, weighted_sum
 from evenrank.retrieval.candidates import find_candidates
 from evenrank.retrieval.caps import caps_of
 from evenrank.retrieval.search import Candidates, Search
@@ -109,6 +110,11 @@ class Engine:
         objectives = slate.objectives = {"relevance": found.relevance}
         if self.model:
             objectives |= self.model.lifts(self.catalog, found, slate.user.saves, slate.at)
+            if not slate.above_floor[-1:].all():  # the least relevant candidate is last
+                for action in ACTIONS:
+                    objectives[action] = no_gain_below_floor(
+                        objectives[action], arm.weights[action], slate.above_floor
+                    )
         if slate.policy == "discovery" and slate.diversity:
             shown, total = self.exposure.shown(arm.name, found.keys, slate.at)
             objectives["exposure"] = exposure_bonus(

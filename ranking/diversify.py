@@ -114,10 +114,12 @@ def _fill_labelled_places(
             places = _open_places(picks, plain, pool.groups, 0, tones)
             fill_places(picks, places, chosen, promised, pool, parameters)
         shut_out, lacking = promised, 0
-        for pick in picks:
+        for place, pick in enumerate(picks):
             if pick == OPEN:
                 lacking += tones + 1
-            else:
+            elif (
+                place < parameters.first_screen or pool.above_floor[pick]
+            ):  # the promise cannot move any other up
                 shut_out &= ~(1 << pool.groups[pick])
         for tone in range(tones):
             lacking += shut_out >> tone & 1

@@ -25,6 +25,11 @@ def add_term(utility: Floats, weight: float, values: Floats) -> None:
             utility[item] += weight * min(max(value, -1e100), 1e100)
 
 
+def no_gain_below_floor(values: Floats, weight: float, above_floor: Flags) -> Floats:
+    """Items below the floor get the objective's worst value, so that it lifts no unrelated item."""
+    return np.where(above_floor, values, values.min() if weight > 0 else values.max())
+
+
 def on_relevance_scale(weights: dict[str, float], slopes: Mapping[str, float]) -> dict[str, float]:
     """Weights under which a unit of relevance is worth as much utility with predictions as without them.
 

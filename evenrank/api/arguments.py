@@ -4,16 +4,23 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import wraps
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, ValidationError, validate_call
+from pydantic import BaseModel, ConfigDict, PlainValidator, ValidationError, validate_call
 from pydantic_core import PydanticSerializationError, to_json
 
 from evenrank.engine.problems import problems_of
 from evenrank.engine.settings import Settings, load_settings
 from evenrank.errors import InputError
 
-type FilePath = str | os.PathLike[str]
+
+def _path(value: Any) -> Any:
+    if not isinstance(value, str | os.PathLike):
+        raise ValueError(f"give a path, not {type(value).__name__}")
+    return value
+
+
+type FilePath = Annotated[str | os.PathLike[str], PlainValidator(_path)]
 
 _TO_PLAIN = ("to_pylist", "as_py", "to_list", "tolist")
 _BAD_PATHS = (FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError, PermissionError)

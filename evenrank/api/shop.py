@@ -117,6 +117,10 @@ def open(data: FilePath, *, config: FilePath | None = None) -> Shop:
 
 
 def _query_or_error(fields: Mapping[str, Any]) -> Query | InputError:
+    if not isinstance(fields, Mapping):
+        return InputError(
+            f'each query is a dictionary, such as {{"item_id": "00042"}}, not {type(fields).__name__}'
+        )
     try:
         return parse(Query, fields)
     except InputError as error:

@@ -67,7 +67,8 @@ def test_images_do_not_run_as_root(stage):
 
 def test_the_image_gets_every_package():
     sent = re.findall(r"^!(.*)", (ROOT / ".dockerignore").read_text(), re.M)
-    assert set(PROJECT["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]) <= set(sent)
+    linked = {path.name for path in (ROOT / "evenrank").iterdir() if path.is_symlink()}
+    assert {"evenrank", "ranking"} <= {"evenrank", *linked} <= set(sent)
     assert [path for path in sent if not (ROOT / path).exists()] == []
 
 

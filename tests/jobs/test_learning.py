@@ -155,6 +155,9 @@ def test_feedback_that_favours_one_tone_leaves_every_tone_on_the_first_screen(fo
         plant(engine, store, lambda _, slate: -4.5 + 3.5 * (slate.groups == 0), 5000, focal_items=6816)
         engine.model = train(engine, store).model
         after, discovery = (measure(engine, name, focal_ids) for name in ("inclusive", "discovery"))
+        for focal in focal_ids[:400]:  # and the favoured tone's unrelated items stay out
+            slate = engine.related(Query(item_id=focal, policy="utility"), START)
+            assert slate.above_floor[slate.picks].sum() == min(20, slate.above_floor.sum())
     assert before["div_at_first_screen"] >= 0.9 and before["relevance_kept"] >= 0.97
     assert after["tone_shares"]["lightest"] > before["tone_shares"]["lightest"]
     for found in (after, discovery):

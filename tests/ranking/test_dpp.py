@@ -160,6 +160,13 @@ def test_the_place_saved_for_a_tone_is_on_the_first_screen():
     assert picks.tolist() == [*range(1, 8), 29, *range(8, 20)]
 
 
+def test_a_late_item_below_the_floor_does_not_keep_the_promise_for_a_capped_tone():
+    utility, groups = np.linspace(1, 0.1, 12), np.array([0] * 10 + [3, 3], np.int8)
+    caps = caps_on([[[7], *[[]] * 9, [7], []]], [1])
+    picks = select(Diversifier(4), utility, groups, np.arange(12) < 11, 11, caps=caps)
+    assert 10 in picks[:8]
+
+
 @given(seeds, st.integers(1, 30))
 def test_diversity_0_is_the_utility_order_with_ties_in_input_order(seed, k):
     utility, groups, _, everyone = candidates(seed, unlabelled=True)
