@@ -127,7 +127,8 @@ def check_durability(servers: Sequence[Server]) -> bool:
         return False
     can_wait = all(server.version >= (7, 2) for server in servers)
     effect = "a write may wait a second for the disk" if can_wait else "a crash can lose a second of writes"
-    log.warning("redis_syncs_late", effect=effect, remedy="set `appendfsync always`")
+    if not can_wait or any(server.setting("appendfsync") not in ("always", None) for server in servers):
+        log.warning("redis_syncs_late", effect=effect, remedy="set `appendfsync always`")
     return can_wait
 
 
