@@ -3,7 +3,7 @@ import csv
 import pytest
 from playwright.sync_api import expect
 
-from tests.dashboard.shops import ADMIN_KEY, READ_KEY, change, enter_key, get
+from tests.dashboard.shops import ADMIN_KEY, READ_KEY, enter_key, get
 from tests.running import Service, run
 
 VIEWS = ("Compare", "Monitor", "Label", "Supply gaps")
@@ -87,7 +87,8 @@ def test_skipping_goes_on_past_a_batch(demo, visit):
 
 
 def test_labelling_needs_the_admin_key(keyed, visit):
-    change(keyed, "00007", skin_tone=None)
+    unlabelled = {"id": "new", "embedding": [1.0] * get(keyed, "/catalog")["dimensions"]}
+    keyed.http.put("/items", json={"items": [unlabelled]}).raise_for_status()
     page = visit(keyed, "#/label", expected_error="403")
     enter_key(page, "read", READ_KEY)
     page.get_by_role("button", name="Second darkest").click()
@@ -95,11 +96,12 @@ def test_labelling_needs_the_admin_key(keyed, visit):
     expect(page.get_by_role("alert")).to_contain_text("refused")
     page.keyboard.press("Escape")
     expect(page.get_by_role("alert")).to_contain_text("needs the admin key")
-    assert label_of(keyed, "00007") is None
+    assert label_of(keyed, "new") is None
     page.keyboard.press("3")
     enter_key(page, "admin", ADMIN_KEY)
     expect(page.locator(".stage")).to_contain_text("Every item is labelled")
-    assert label_of(keyed, "00007") == "second_darkest"
+    assert label_of(keyed, "new") == "second_darkest"
+    keyed.http.delete("/items/new")
 
 
 def test_a_gap_leads_to_a_list_that_lacks_the_tone(keyed, visit):
