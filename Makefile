@@ -15,7 +15,7 @@ demo: .venv/has-base ## Install into .venv and serve a synthetic catalog (ARGS="
 
 test: .venv/has-dev ## Run the tests (ARGS="-k paging")
 	$(BIN)/python deploy/warm_up.py
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
 
 check: .venv/has-dev ## Check style, types and the direction of imports
 	$(BIN)/ruff check .
@@ -29,8 +29,9 @@ bench: .venv/has-bench ## Run the benchmarks (ARGS=--help)
 cluster: ## Start a Redis Cluster from local processes (ARGS=stop, status or destroy)
 	@deploy/cluster.sh $(or $(ARGS),start)
 
-install-all: .venv/has-dev ## Install every extra, PyTorch included
-	$(INSTALL) --no-compile --editable '.[embed]'
+install-all: | $(BIN)/pip ## Install every extra, PyTorch included
+	$(INSTALL) --no-compile --editable '.[dev,embed]'
+	@touch .venv/has-dev
 
 constraints: | $(BIN)/pip ## Pin the newest versions that pyproject.toml allows, in constraints.txt
 	$(BIN)/python deploy/pin.py constraints.txt --only-final :all: '.[dev,embed]'
