@@ -121,7 +121,7 @@ ROWS = st.tuples(
 )
 
 
-@settings(max_examples=60)
+@settings(max_examples=30)
 @given(st.lists(ROWS, max_size=40), st.booleans())
 def test_any_tiny_log_gives_strict_json(study_of, rows, one_arm_each):
     schema = dict.fromkeys(

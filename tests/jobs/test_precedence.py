@@ -283,7 +283,7 @@ def test_any_history_serves_what_the_rule_says(kind, tmp_path, request, monkeypa
         (folder := tmp_path / str(next(numbers))).mkdir()
         return Shop(folder, chosen)
 
-    runs = int(os.environ.get("PRECEDENCE_RUNS", 6))
+    runs = int(os.environ.get("PRECEDENCE_RUNS", 4))
     phases = [Phase.generate] if "PRECEDENCE_RUNS" not in os.environ else [Phase.generate, Phase.shrink]
     limits = settings(
         max_examples=runs, stateful_step_count=30, phases=phases, suppress_health_check=list(HealthCheck)

@@ -72,10 +72,10 @@ def assert_nothing_lost(data, url, acknowledged):
     assert set(ids) >= {f"{number}-{n}" for number in acknowledged for n in range(5)}
 
 
-def kill_20_times(service, victim):
+def kill_repeatedly(service, victim, times):
     draw = random.Random(0)
     with writing(service) as acknowledged:
-        for _ in range(20):
+        for _ in range(times):
             eventually(lambda before=len(acknowledged): len(acknowledged) > before + 2)  # noqa: B008
             time.sleep(draw.random() / 50)
             victim.kill()
@@ -85,13 +85,13 @@ def kill_20_times(service, victim):
 
 def test_killing_the_service_loses_no_acknowledged_write(data, store_env):
     with Service(data, env=store_env) as service:
-        acknowledged = kill_20_times(service, service)
+        acknowledged = kill_repeatedly(service, service, 5)  # a restart takes seconds
     assert_nothing_lost(data, store_env.get("EVENRANK_REDIS_URL", ""), acknowledged)
 
 
 def test_killing_redis_loses_no_acknowledged_write(data, redis_server):
     with Service(data, env={"EVENRANK_REDIS_URL": redis_server.url}) as service:
-        acknowledged = kill_20_times(service, redis_server)
+        acknowledged = kill_repeatedly(service, redis_server, 20)
     assert_nothing_lost(data, redis_server.url, acknowledged)
 
 

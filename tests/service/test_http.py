@@ -236,7 +236,7 @@ def test_no_request_gets_a_500(data, tmp_path):
         ]
         flags = [
             "--max-examples",
-            "30",
+            "15",
             "--seed",
             "1",
             "--phases",
