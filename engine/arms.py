@@ -12,7 +12,7 @@ from evenrank.catalog.filters import Filter, parse_filter
 from evenrank.catalog.keys import ABSENT, key_of
 from evenrank.catalog.protocol import Catalog
 from evenrank.engine.queries import Query
-from evenrank.engine.settings import Experiment, Settings, Variant
+from evenrank.engine.settings import Experiment, Ranking, Settings, Variant
 from evenrank.errors import InputError
 from evenrank.ranking.diversify import DEFAULT_DIVERSITY, Diversifier
 from evenrank.ranking.engagement import ACTIONS
@@ -58,10 +58,8 @@ class Arm:
         self.floor = ranking.floor
         self.trigger = parse_filter(ranking.trigger)
         self.theta = ranking.theta
-        self.first_screen = checked_first_screen(ranking.first_screen, catalog.tones.unlabelled)
-        self.diversifier = Diversifier(
-            catalog.tones.unlabelled, self.theta, ranking.sigma, ranking.window, self.first_screen
-        )
+        self.first_screen = _first_screen(ranking.first_screen, catalog.tones.unlabelled)
+        self.diversifier = diversifier_for(ranking, catalog.tones.unlabelled)
         self.boosts = {f"boost:{name}": attribute_name(name) for name in utility.boosts}  # by objective
         self.weights = {name: float(getattr(utility, name)) for name in ("relevance", *ACTIONS, "exposure")}
         self.weights |= {f"boost:{name}": float(weight) for name, weight in utility.boosts.items()}
@@ -77,7 +75,12 @@ class Arm:
         )
 
 
-def checked_first_screen(setting: int | None, tones: int) -> int:
+def diversifier_for(ranking: Ranking, tones: int) -> Diversifier:
+    first_screen = _first_screen(ranking.first_screen, tones)
+    return Diversifier(tones, ranking.theta, ranking.sigma, ranking.window, first_screen)
+
+
+def _first_screen(setting: int | None, tones: int) -> int:
     if setting is not None and setting < tones:
         raise InputError(f"ranking.first_screen is {setting}, and {tones} tones need at least {tones} places")
     return setting or default_first_screen(tones)

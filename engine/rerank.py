@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, with_config
 
 from evenrank.catalog.tones import Tones
-from evenrank.engine.arms import BUILT_IN, checked_first_screen
+from evenrank.engine.arms import BUILT_IN, diversifier_for
 from evenrank.engine.planning import checked_vectors
 from evenrank.engine.queries import STRICT, Embedding, Id, Label, ListLength, Share
 from evenrank.engine.settings import Settings
@@ -65,9 +65,7 @@ class Reranker:
 
     @classmethod
     def without_catalog(cls, settings: Settings, tones: Tones) -> Reranker:
-        ranking, count = settings.ranking, len(tones.names)
-        first_screen = checked_first_screen(ranking.first_screen, count)
-        diversifier = Diversifier(count, ranking.theta, ranking.sigma, ranking.window, first_screen)
+        diversifier = diversifier_for(settings.ranking, tones.unlabelled)
         return cls(tones, diversifier, BUILT_IN | settings.defaults.chosen())
 
     def warm_up(self) -> None:

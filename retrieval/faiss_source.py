@@ -65,7 +65,6 @@ class FaissSource:
         vector = self.table.vectors.array[0]
         subset = self.index.subset(np.arange(min(len(self.neighbours), SCANNED_WHOLE + 1)))
         self.index.search_within(subset, self.table.vectors.array, vector, 1)
-        self.look_up([vector]).first(Depth(1, 1), False)
 
 
 class FaissLookup:
